@@ -1,0 +1,1 @@
+"""Find the PyTorch build that changed a behaviour."""

@@ -1,0 +1,46 @@
+"""Turn every way in which a command can end into one message and the documented exit code."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+from bisector.model.errors import BisectError, MachineError
+
+INTERRUPTED = 130
+
+
+def run_guarded(group: click.Group) -> NoReturn:
+    # Children are cleaned up by unwinding, so these signals must raise as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        sys.exit(group.main(prog_name="bisect", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        _exit(error.exit_code, error.format_message(), shown=True)
+    except (click.Abort, KeyboardInterrupt):
+        _exit(INTERRUPTED, "Interrupted. Finished runs are kept: the same command goes on from here.")
+    except BisectError as error:
+        _exit(error.exit_code, str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        _exit(MachineError.exit_code, str(MachineError.from_os_error(error)))
+    except Exception as error:
+        traceback.print_exc()
+        _exit(BisectError.exit_code, f"This is a bug in torch-bisector ({error!r}). Please report the text above.")
+
+
+def _exit(code: int, message: str, *, shown: bool = False) -> NoReturn:
+    if not shown:
+        click.echo(message if code == INTERRUPTED else f"Error: {message}", err=True)
+    if "--json" in sys.argv[1:]:
+        click.echo(json.dumps({"error": message, "exit_code": code}))
+    sys.exit(code)
