@@ -1,0 +1,131 @@
+"""The runs of a search, sorted by position."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bisector.model.observation import Verdict
+from bisector.search.problem import Ask, Problem, Run
+
+# A position that has given a verdict is given up only after this many runs in a row without one.
+PATIENCE: dict[Verdict, int] = {"unusable": 2, "other_failure": 6}
+
+
+@dataclass(slots=True)
+class Record:
+    """What one position did."""
+
+    first_run: int
+    verdicts_at: list[int] = field(default_factory=list)  # indexes of the runs that passed or failed
+    passes: int = 0
+    fails: int = 0
+    other_failures: int = 0
+    silent_streak: int = 0  # the latest runs that gave no verdict
+    latest: Verdict = "pass"
+
+    @property
+    def verdicts(self) -> int:
+        return self.passes + self.fails
+
+    @property
+    def blocked(self) -> bool:
+        return self.silent_streak > 0 and (not self.verdicts or self.silent_streak >= PATIENCE[self.latest])
+
+    @property
+    def deserves_retry(self) -> bool:
+        """Whether all that speaks against it is one other failure, which may be a one-off."""
+        return not self.verdicts and self.latest == "other_failure" and self.silent_streak == 1
+
+
+class Evidence:
+    def __init__(self, problem: Problem, runs: Sequence[Run]) -> None:
+        self.problem = problem
+        self.runs = runs
+        self.last = problem.size - 1
+        self.passing_end, self.failing_end = self.sides(0, self.last)
+        self.records = _tally(problem, runs)
+        self.blocked = problem.excluded | {position for position, record in self.records.items() if record.blocked}
+        self.tested = sorted(self.records.keys() - self.blocked)
+
+    def __getitem__(self, position: int) -> Record:
+        return self.records.get(position) or Record(first_run=len(self.runs))
+
+    @property
+    def contradictory(self) -> bool:
+        return any(record.passes and record.fails for record in self.records.values())
+
+    def sides(self, low: int, high: int) -> tuple[int, int]:
+        """The passing and the failing side of a boundary."""
+        return (low, high) if self.problem.direction == "regression" else (high, low)
+
+    def usable(self, low: int, high: int) -> list[int]:
+        """The positions strictly between two others that are not known to be untestable."""
+        return [position for position in range(low + 1, high) if position not in self.blocked]
+
+    def install_cost(self, position: int) -> float:
+        return self.problem.install_costs.get(position, 0.0)
+
+    def retries(self, low: int, high: int) -> list[int]:
+        """The edges of the untestable stretch between two positions that get another run before it is believed."""
+        stretch = [position for position in range(low + 1, high) if position in self.records]
+        failed = [position for position in stretch if self[position].latest == "other_failure"]
+        return [position for position in dict.fromkeys(failed[:1] + failed[-1:]) if self[position].deserves_retry]
+
+    def confirmations_due(self, low: int, high: int) -> list[int]:
+        """The runs still owed to a boundary, the two sides in turn. Only runs made after it was chosen count."""
+        known_at = [self[side].verdicts_at[0] if self[side].verdicts else len(self.runs) for side in (low, high)]
+        known_at += [self.records[between].first_run for between in range(low + 1, high) if between in self.records]
+        start = max(max(known_at) + 1, self.problem.confirm_from)
+        wanted = (self.problem.confirm_passing, self.problem.confirm_failing)
+        return in_turn(
+            (side, count - sum(index >= start for index in self[side].verdicts_at))
+            for side, count in zip(self.sides(low, high), wanted, strict=True)
+        )
+
+    def ask(
+        self,
+        wanted: Sequence[int],
+        purpose: Literal["end", "narrow", "confirm"],
+        window: tuple[int, int],
+        runs_after: int = 0,
+        likely_next: Iterable[int] = (),
+    ) -> Ask:
+        """Ask for as many of the wanted runs as can be made at once."""
+        positions = tuple(wanted[: max(self.problem.jobs, 1)])
+        upcoming = tuple(position for position in dict.fromkeys(likely_next) if position not in positions)
+        return Ask(positions, purpose, *window, steps_left=len(wanted) + runs_after, likely_next=upcoming)
+
+    def boundary_notes(self, low: int, high: int) -> tuple[str, ...]:
+        return tuple(
+            f"{{{side}}} failed in another way in {self[side].other_failures} of its runs, which count for neither side."
+            for side in (low, high)
+            if self[side].other_failures
+        )
+
+
+def in_turn(counts: Iterable[tuple[int, int]]) -> list[int]:
+    """Each position as often as its count says, taking turns; whichever is owed most goes first."""
+    turns = [(owed, position) for position, count in counts for owed in range(count)]
+    return [position for _, position in sorted(turns, key=lambda turn: -turn[0])]
+
+
+def _tally(problem: Problem, runs: Sequence[Run]) -> dict[int, Record]:
+    records: dict[int, Record] = {}
+    for index, run in enumerate(runs):
+        record = records.get(run.position)
+        if record is None:
+            if run.position in problem.excluded or not 0 <= run.position < problem.size:
+                continue
+            record = records[run.position] = Record(first_run=index)
+        record.latest = run.verdict
+        if run.verdict in PATIENCE:
+            record.silent_streak += 1
+            record.other_failures += run.verdict == "other_failure"
+            continue
+        record.silent_streak = 0
+        record.verdicts_at.append(index)
+        if run.verdict == "pass":
+            record.passes += 1
+        else:
+            record.fails += 1
+    return records
