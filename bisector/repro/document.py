@@ -1,0 +1,135 @@
+"""A YAML file as a tree of `Value`s, within fixed limits."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bisector.model.errors import UsageError
+from bisector.repro.text import read_text
+from bisector.repro.value import Value, quoted
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 16
+MAX_VALUES = 10_000  # an alias counts as all that it stands for
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_QUOTE_IT = "Put the value in single quotes."
+_SYNTAX_MENDS = (
+    (r"'\\t'", "Indent with spaces, not tabs."),
+    (r"mapping values are not allowed", "Check the indentation, and put a value that holds ': ' in quotes."),
+    (r"escape", "Use single quotes, in which a backslash means itself."),
+    (r"quoted scalar", "Close the quote."),
+    (r"cannot start any token|an alias|an anchor|a tag", _QUOTE_IT),
+    (r"flow", "Close each [ and {, and put values that hold commas or brackets in quotes."),
+    (r"", "Check the indentation, the space after each colon, and the quotes."),
+)
+
+
+def read_document(path: Path) -> Value:
+    text = _plain_blanks(read_text(path, MAX_BYTES))
+    try:
+        return _Composer(path, text).document()
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise UsageError(f"{path}:{line}: this holds a control character. Save the file as plain text.") from None
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_fault(path, error) from None
+
+
+def _plain_blanks(text: str) -> str:
+    """Undo the no-break spaces that web pages put in indentation and after a key."""
+    layout = r"(?m)^[ \xa0]*(?:-[ \xa0]+)?(?:\w+:[ \xa0]+)?"
+    return re.sub(layout, lambda match: match[0].replace("\xa0", " "), text)
+
+
+def _syntax_fault(path: Path, error: yaml.MarkedYAMLError) -> UsageError:
+    said = ", ".join(part for part in (error.context, error.problem) if part)
+    # An open quote or bracket, or a key without its colon, is noticed only further down.
+    opened_earlier = re.search("quoted scalar|flow (seq|map)|simple key", error.context or "")
+    mark = error.context_mark if opened_earlier else error.problem_mark
+    mend = next(mend for pattern, mend in _SYNTAX_MENDS if re.search(pattern, said))
+    return UsageError(f"{path}:{mark.line + 1 if mark else 1}: this is not valid YAML ({said}). {mend}")
+
+
+class _Composer:
+    """Builds the tree from the parser's events, so that a limit stops the reading at once."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self._path = path
+        self._events = yaml.parse(text, Loader=yaml.BaseLoader)
+        self._anchors: dict[str, tuple[Value, int]] = {}
+        self._count = 0
+
+    def document(self) -> Value:
+        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        documents = [self._value(next(self._events), "", 0) for _ in starts]
+        filled = [document for document in documents if not document.is_null]
+        if len(filled) > 1:
+            raise filled[1].fault("a second YAML document starts here. Give it a file of its own, or remove the ---.")
+        return filled[0] if filled else Value({}, f"{self._path}:1")
+
+    def _value(self, event: Any, key: str, depth: int) -> Value:
+        here = Value("", f"{self._path}:{event.start_mark.line + 1}", key)
+        if depth > MAX_DEPTH:
+            raise here.fault(f"this is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), here)
+        if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|seq|map|timestamp)", event.tag):
+            raise here.fault(f"the YAML tag {quoted(event.tag)} is not supported. {_QUOTE_IT}")
+        count_before = self._count
+        self._spend(1, here)
+        if isinstance(event, yaml.ScalarEvent):
+            value = replace(here, data=event.value, is_null=event.implicit[0] and event.value in _NULLS)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = replace(here, data=self._sequence(key, depth + 1))
+        else:
+            value = replace(here, data=self._mapping(depth + 1))
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._count - count_before
+        return value
+
+    def _alias(self, anchor: str, here: Value) -> Value:
+        if anchor not in self._anchors:
+            raise here.fault(f"the alias {quoted('*' + anchor)} names no finished anchor above it. {_QUOTE_IT}")
+        value, count = self._anchors[anchor]
+        self._spend(count, here)
+        return replace(value, place=here.place, key=here.key)
+
+    def _spend(self, count: int, here: Value) -> None:
+        self._count += count
+        if self._count > MAX_VALUES:
+            raise here.fault(f"the file passes the limit of {MAX_VALUES} values, aliases expanded. Shorten it.")
+
+    def _sequence(self, key: str, depth: int) -> list[Value]:
+        items = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.append(self._value(event, key, depth))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Value]:
+        entries: dict[str, Value] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._value(event, "", depth)
+            if not isinstance(key.data, str):
+                raise key.fault(f"a key must be a plain word. If this is a value: {_QUOTE_IT}")
+            if key.data in entries:
+                first = entries[key.data].place.rpartition(":")[2]
+                raise key.fault(f"the key {quoted(key.data)} is repeated (first on line {first}). Keep one of them.")
+            label = key.data if re.fullmatch(r"\w{1,40}", key.data) else quoted(key.data)
+            entries[key.data] = replace(self._value(next(self._events), label, depth), place=key.place)
+        return _merged(entries)
+
+
+def _merged(entries: dict[str, Value]) -> dict[str, Value]:
+    """Apply YAML's merge key: own entries win, then earlier bases."""
+    merge = entries.pop("<<", None)
+    if merge is None:
+        return entries
+    for base in merge.data if isinstance(merge.data, list) else [merge]:
+        if not isinstance(base.data, dict):
+            raise merge.fault("only mappings can be merged. Write <<: *anchor.")
+        entries = base.data | entries
+    return entries

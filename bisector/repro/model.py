@@ -1,0 +1,95 @@
+"""A repro and a nightly config, once read. The defaults here are the defaults of the files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from bisector.model.build import BuildSpec
+from bisector.model.failure import Expectation
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One launch. Exactly one of `script` and `command` is set."""
+
+    script: str | None = None  # a key of `Repro.files`
+    args: tuple[str, ...] = ()
+    command: str | None = None  # a shell line, which no launcher wraps
+    launcher: Literal["torchrun", "python"] = "torchrun"
+    nproc: int = 1
+    torch: BuildSpec | None = None  # None: the build under test
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)  # laid over the repro's
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    worse: Literal["higher", "lower"] = "higher"
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class Repro:
+    path: Path
+    name: str
+    stages: tuple[Stage, ...]
+    description: str | None = None
+    issue: str | None = None
+    good: BuildSpec | None = None
+    bad: BuildSpec = field(default_factory=BuildSpec)
+    expect: tuple[Expectation, ...] = ()
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    gpus: int = 1
+    variant: str | None = None
+    python: str | None = None
+    requirements: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict, hash=False, repr=False)  # by relative posix path
+    executables: frozenset[str] = frozenset()
+    extra_files: tuple[str, ...] = ()  # the names that came from the key `files`
+    mounts: tuple[Mount, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    secrets: tuple[str, ...] = ()
+    timeout: float = 600.0
+    shm_size: int = 8 * 2**30
+    memory: int | None = None
+    network: bool = False
+    flaky: bool = False
+    metric: Metric | None = None
+    untrusted: bool = False
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One combination of the matrix. None leaves the choice to the repro."""
+
+    variant: str | None = None
+    python: str | None = None
+
+
+@dataclass(frozen=True)
+class GitHubTarget:
+    repo: str
+    labels: tuple[str, ...] = ()
+    post_api_errors: bool = False
+
+
+@dataclass(frozen=True)
+class NightlyConfig:
+    path: Path
+    repros: tuple[Path, ...]
+    cells: tuple[Cell, ...] = (Cell(),)
+    schedule: str = "0 13 * * *"
+    keep_wheels: Literal["last-good", "all"] = "last-good"
+    site: Path | None = None
+    junit: Path | None = None
+    depth: Literal["nightly", "commit"] = "commit"
+    budget: float | None = None
+    github: GitHubTarget | None = None
