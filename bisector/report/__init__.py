@@ -1,0 +1,7 @@
+"""A `Result` as terminal text, Markdown, HTML, JSON or JUnit, and the progress display."""
+
+from bisector.report.formats import FORMATS, render, write_reports
+from bisector.report.listeners import progress
+from bisector.report.terminal import print_result
+
+__all__ = ["FORMATS", "print_result", "progress", "render", "write_reports"]

@@ -1,0 +1,131 @@
+"""Sections as text for a terminal, and the summary that ends a run."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import click
+
+from bisector.model.observation import Verdict
+from bisector.model.result import Result
+from bisector.report.cause import cause_section, suspects_section
+from bisector.report.document import Block, Bullets, Code, Facts, Line, Paragraph, Section, Span, Table, line, mono
+from bisector.report.outline import effort, failure_line, notes_section, obstacles_section, opening
+from bisector.report.text import clean, one_line
+
+VERDICT_COLOURS: dict[Verdict, str] = {"pass": "green", "fail": "red", "other_failure": "magenta", "unusable": "yellow"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_INDENT = "  "
+_SUMMARY_LINES = 30
+_SUMMARY_ROWS = 5
+
+
+def print_result(result: Result, folder: Path | None) -> None:
+    """Print the short form of the result on standard output."""
+    on_screen = is_terminal(sys.stdout)
+    writer = TextWriter(
+        width=min(shutil.get_terminal_size().columns, 120) if on_screen else None,
+        colour=on_screen and not os.environ.get("NO_COLOR"),
+    )
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(writer.write(_summary(result, folder)).encode(encoding, "replace").decode(encoding))
+    sys.stdout.flush()
+
+
+def is_terminal(stream: object) -> bool:
+    return bool(getattr(stream, "isatty", bool)()) and os.environ.get("TERM") != "dumb"
+
+
+def _summary(result: Result, folder: Path | None) -> list[Section]:
+    failure = [("Failure", failure_line(result.failure))] if result.failure else []
+    closing = [("Work", line(effort(result)))] if result.probes else []
+    if folder:
+        closing += [
+            ("Report", line(mono(str(folder / "report.md")))),
+            ("Page", line(mono(str(folder / "report.html")))),
+        ]
+    sections = [
+        opening(result, *failure),
+        cause_section(result),
+        suspects_section(result),
+        obstacles_section(result, tracebacks=False),
+        notes_section(result),
+        Section("", [Facts(closing)] if closing else []),
+    ]
+    return [replace(section, blocks=[_brief(b) for b in section.blocks]) for section in sections if section.blocks]
+
+
+def _brief(block: Block) -> Block:
+    if isinstance(block, Code) and len(lines := block.text.splitlines()) > _SUMMARY_LINES:
+        rest = f"... and {len(lines) - _SUMMARY_LINES} more lines in the report"
+        return replace(block, text="\n".join([*lines[:_SUMMARY_LINES], rest]))
+    if isinstance(block, Table):
+        rows = [(*first, Span(": "), *second) for first, second in block.rows[:_SUMMARY_ROWS]]
+        more = len(block.rows) - len(rows)
+        return Bullets([*rows, line(f"... and {more} more in the report")] if more else rows)
+    return block
+
+
+@dataclass(frozen=True)
+class TextWriter:
+    width: int | None = None  # None leaves lines whole, for files and pipes
+    colour: bool = False
+
+    def write(self, sections: Sequence[Section]) -> str:
+        return "\n\n".join(map(self._section, sections)) + "\n"
+
+    def _section(self, section: Section) -> str:
+        indent = _INDENT if section.title else ""
+        body = "\n\n".join("\n".join(self._block(block, indent)) for block in section.blocks)
+        return f"{self._style(one_line(section.title), bold=True)}\n{body}" if section.title else body
+
+    def _block(self, block: Block, indent: str) -> Iterator[str]:
+        match block:
+            case Paragraph():
+                yield self._style(self._wrap(indent, block.spans), bold=block.strong)
+            case Bullets():
+                yield from (self._wrap(f"{indent}- ", row) for row in block.rows)
+            case Facts():
+                width = max(len(name) for name, _ in block.rows)
+                yield from (self._wrap(f"{indent}{name:{width}}  ", value) for name, value in block.rows)
+            case Table():
+                yield from (indent + row for row in _table(block))
+            case Code():
+                yield from self._code(block, indent)
+
+    def _code(self, block: Code, indent: str) -> Iterator[str]:
+        if block.caption:
+            yield indent + one_line(block.caption)
+        for text in clean(block.text).strip("\n").split("\n"):
+            colour = _DIFF_COLOURS.get(text[:1]) if block.language == "diff" else None
+            yield self._style(f"{indent}{_INDENT}{text}".rstrip(), colour)
+
+    def _wrap(self, lead: str, spans: Line) -> str:
+        if self.width is None:
+            return lead + _plain(spans)
+        return textwrap.fill(
+            _plain(spans),
+            self.width,
+            initial_indent=lead,
+            subsequent_indent=" " * len(lead),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    def _style(self, text: str, colour: str | None = None, *, bold: bool = False) -> str:
+        return click.style(text, fg=colour, bold=bold or None) if self.colour and (colour or bold) else text
+
+
+def _plain(spans: Line) -> str:
+    return "".join(span.text for span in spans)
+
+
+def _table(table: Table) -> Iterator[str]:
+    rows = [list(table.headers), *([_plain(cell) for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
