@@ -18,7 +18,7 @@ MAX_VALUES = 10_000  # an alias counts as all that it stands for
 _NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE_IT = "Put the value in single quotes."
 _SYNTAX_MENDS = (
-    (r"'\\t'", "Indent with spaces, not tabs."),
+    (r"'\\t'", "Use spaces, not tabs."),
     (r"mapping values are not allowed", "Check the indentation, and put a value that holds ': ' in quotes."),
     (r"escape", "Use single quotes, in which a backslash means itself."),
     (r"quoted scalar", "Close the quote."),
@@ -29,7 +29,7 @@ _SYNTAX_MENDS = (
 
 
 def read_document(path: Path) -> Value:
-    text = _plain_blanks(read_text(path, MAX_BYTES))
+    text = _unpasted(read_text(path, MAX_BYTES))
     try:
         return _Composer(path, text).document()
     except yaml.reader.ReaderError as error:
@@ -39,8 +39,10 @@ def read_document(path: Path) -> Value:
         raise _syntax_fault(path, error) from None
 
 
-def _plain_blanks(text: str) -> str:
-    """Undo the no-break spaces that web pages put in indentation and after a key."""
+def _unpasted(text: str) -> str:
+    """Undo what comes along from a web page: a Markdown fence, and no-break spaces in the layout."""
+    if fenced := re.fullmatch(r"(?s)(\n*)(```|~~~)[\w ]*(\n.*\n)\2", text.rstrip()):
+        text = fenced[1] + fenced[3]
     layout = r"(?m)^[ \xa0]*(?:-[ \xa0]+)?(?:\w+:[ \xa0]+)?"
     return re.sub(layout, lambda match: match[0].replace("\xa0", " "), text)
 

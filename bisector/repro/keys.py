@@ -33,7 +33,7 @@ def _lines(text: str) -> list[str]:
 
 def _shell_words(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return shlex.split(text.replace("\xa0", " "))
     except ValueError as error:
         raise ValueError(f"this cannot be split into arguments ({error}). Write a list: [one, two].") from None
 

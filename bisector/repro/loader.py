@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 from bisector.model.build import BuildSpec
 from bisector.repro.bundle import Bundle
@@ -25,8 +26,8 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
     bundle = Bundle(path.parent, confined=given.get("untrusted", False))
     stages = read_stages(given, document, bundle)
     extra_files = {name for entry in given.get("files", ()) for name in bundle.add_entry(*entry)}
-    defaults = {"name": path.stem, "gpus": max(stage.nproc for stage in stages)}
-    derived = {
+    defaults: dict[str, Any] = {"name": path.stem, "gpus": max(stage.nproc for stage in stages)}
+    derived: dict[str, Any] = {
         "stages": stages,
         "files": dict(sorted(bundle.files.items())),
         "executables": frozenset(bundle.executables),

@@ -27,7 +27,7 @@ def bare(text: str) -> str:
 def parse_text(text: str) -> str:
     if not text.strip():
         raise ValueError("this is empty. Give it a value, or remove it.")
-    return text.strip()
+    return text.strip().replace("\xa0", " ")
 
 
 def parse_line(text: str) -> str:

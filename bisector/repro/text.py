@@ -41,5 +41,6 @@ def wide_encoding(data: bytes) -> str | None:
     marked = next((name for mark, name in _MARKS if data.startswith(mark)), None)
     if marked or len(data) < 4:
         return marked
-    zeros = tuple(byte == 0 for byte in data[:4])
-    return {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}.get(zeros)
+    if data[1:4:2] == b"\0\0":
+        return "utf-16-le"
+    return "utf-16-be" if data[0:4:2] == b"\0\0" else None
