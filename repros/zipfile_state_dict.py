@@ -32,6 +32,5 @@ for _ in range(5):
     torch.save(state_dict, "model.pt")
     loaded = torch.load("model.pt", map_location="cpu")
     for key, value in expected.items():
-        assert torch.equal(loaded[key], value), (
-            f"the state dict changed on its way through the file: {key} starts with {loaded[key].flatten()[:4].tolist()}"
-        )
+        start = loaded[key].flatten()[:4].tolist()
+        assert torch.equal(loaded[key], value), f"the state dict changed on its way through the file: {key} is {start}"
