@@ -1,0 +1,167 @@
+"""Read what one launch left behind."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from bisector.failure.crashes import stack_frames
+from bisector.failure.endings import ending, last_exception
+from bisector.failure.faults import fault_behind
+from bisector.failure.hangs import hang_failure
+from bisector.failure.launcher import read_exits
+from bisector.failure.places import is_own
+from bisector.failure.reading import Reading, distinct, read_log, without_bystanders
+from bisector.failure.runners import why_nothing_ran
+from bisector.failure.wrappers import Role, role_of
+from bisector.model.failure import Failure
+from bisector.model.observation import Diagnosis, RunOutput
+
+_UNTESTABLE = 125
+_NO_TESTS = 5  # pytest, and unittest from Python 3.12
+_MOST_RANKS = 256
+
+
+@dataclass(frozen=True)
+class _Run:
+    output: RunOutput
+    main: Reading
+    ranks: dict[int, Reading]  # those whose output can be told from the rest
+    exits: dict[int, int]
+
+    @property
+    def logs(self) -> list[Reading]:
+        return [self.main, *self.ranks.values()]
+
+
+def diagnose_run(output: RunOutput) -> Diagnosis:
+    run = _read(output)
+    if output.timed_out_after is not None:
+        return _failed(run, _deaths_before_timeout(run) or [hang_failure(output.timed_out_after, output.stacks)])
+    if output.exit_code == 0 or {*run.exits.values()} == {_NO_TESTS} or output.exit_code == _NO_TESTS:
+        reason = why_nothing_ran([line for log in run.logs for line in log.lines])
+        if reason or output.exit_code == 0:
+            return Diagnosis(untestable=reason)
+    if output.exit_code == _UNTESTABLE:
+        return _untestable(run.main)
+    failures = _failures(run)
+    if declined := _declined(run, failures):
+        return declined
+    return _failed(run, failures)
+
+
+def _read(output: RunOutput) -> _Run:
+    main = read_log([output.main_log])
+    exits = read_exits(main.lines)
+    ranks = {rank: read_log([log]) for rank, log in sorted(output.rank_logs.items())}
+    if not ranks and exits:
+        labelled = sorted({line.rank for line in main.lines if line.rank is not None})[:_MOST_RANKS]
+        ranks = {rank: main.of_rank(rank) for rank in labelled}
+    return _Run(output, main, ranks, exits)
+
+
+def _failed(run: _Run, failures: list[Failure]) -> Diagnosis:
+    chosen = distinct(failures)
+    return Diagnosis(chosen, fault=fault_behind(chosen, (line.text for log in run.logs for line in log.lines)))
+
+
+def _untestable(log: Reading | None) -> Diagnosis:
+    words = log.tail()[-1:] if log else []
+    return Diagnosis(untestable=words[0].strip() if words else f"the script exited with {_UNTESTABLE}")
+
+
+def _declined(run: _Run, failures: list[Failure]) -> Diagnosis | None:
+    """A rank that exits 125 takes the others down with it, unless one of them had failed by itself."""
+    marker = f"exit {_UNTESTABLE}"
+    ranks = [failure.rank for failure in failures if failure.type == marker]
+    others = [failure for failure in failures if failure.type != marker and role_of(failure) == Role.CAUSE]
+    if not ranks or others:
+        return None
+    return _untestable(run.ranks.get(ranks[0]) if ranks[0] is not None else None)
+
+
+def _failures(run: _Run) -> list[Failure]:
+    own_account = ending(run.main, run.output.exit_code)
+    if any(seen.standing == "test" for seen in run.main.sightings) and not run.output.rank_logs:
+        return own_account
+    failures = [failure for rank, code in run.exits.items() for failure in _rank_ending(run, rank, code)]
+    # A rank that was stopped while it was dying has no exit code of its own.
+    stopped = {rank: log for rank, log in run.ranks.items() if rank not in run.exits}
+    failures += _dying(stopped, sure_only=any(role_of(failure) == Role.CAUSE for failure in failures))
+    if not run.output.rank_logs and run.exits:
+        failures = _with_unlabelled(run, failures)
+    failures.sort(key=lambda failure: _when(run, failure))
+    if failures and min(map(role_of, failures)) < Role.LAUNCHER:
+        return without_bystanders(failures)
+    return without_bystanders(failures + own_account)
+
+
+def _rank_ending(run: _Run, rank: int, code: int) -> list[Failure]:
+    log = run.ranks.get(rank, Reading([], []))
+    if code == _UNTESTABLE:
+        return [Failure(kind="exit", type=f"exit {code}", message="", rank=rank)]
+    return _on_rank(ending(log, code), rank)
+
+
+def _on_rank(failures: Iterable[Failure], rank: int | None) -> list[Failure]:
+    """A checkpoint error names the rank that it came from; any other belongs to the rank that printed it."""
+    relayed = "(RANK "
+    return [each if relayed in each.traceback else each.model_copy(update={"rank": rank}) for each in failures]
+
+
+def _dying(logs: Mapping[int, Reading], *, sure_only: bool) -> list[Failure]:
+    failures = []
+    for rank, log in logs.items():
+        last = last_exception(log)
+        found = [seen.failure for seen in log.sightings if seen.failure.kind == "signal" and seen.failure.frames]
+        if last and (last.uncaught or (last.standing == "fatal" and not sure_only)):
+            found = [last.failure]
+        failures += _on_rank(found, rank)
+    return failures
+
+
+def _with_unlabelled(run: _Run, failures: list[Failure]) -> list[Failure]:
+    """Where ranks share one log without prefixes, its last tracebacks stand for the ranks that left none."""
+    silent = [failure for failure in failures if failure.type == "exit 1"]
+    fatal = [seen.failure for seen in run.main.sightings if seen.stream is None and seen.standing == "fatal"]
+    exceptions = [each for each in fatal if each.kind == "exception" and role_of(each) != Role.LAUNCHER]
+    crashes = [each for each in fatal if each.kind == "signal"]
+    if not silent or not exceptions:
+        return crashes + failures
+    telling = without_bystanders(exceptions)
+    telling = telling[-max(1, len(silent) - (len(exceptions) - len(telling))) :]
+    if len(silent) == 1 and len(exceptions) == 1:
+        telling = _on_rank(telling, silent[0].rank)
+    return crashes + telling + [failure for failure in failures if failure not in silent]
+
+
+def _when(run: _Run, failure: Failure) -> float:
+    if failure.rank in run.output.first_error_at and failure.kind != "exit":
+        return run.output.first_error_at[failure.rank]
+    if failure.kind == "signal":
+        return -math.inf  # a silent death is noticed by the others only afterwards
+    printed = (seen.position for seen in run.main.sightings if seen.failure.traceback == failure.traceback)
+    return next(printed, math.inf) if not run.output.rank_logs else math.inf
+
+
+def _deaths_before_timeout(run: _Run) -> list[Failure]:
+    """A rank that died of a real error is the failure, and the wait of the others only its consequence."""
+    stacks = run.output.stacks
+    failures = [failure for rank, code in run.exits.items() for failure in _rank_ending(run, rank, code)]
+    failures = [failure for failure in failures if failure.kind != "exit" and failure.type != "SIGKILL"]
+    for rank, log in run.ranks.items():
+        if not _in_script([stacks.get(f"rank {rank}", "")]):
+            failures += _dying({rank: log}, sure_only=not stacks)
+    if not run.ranks:
+        last = last_exception(run.main) if stacks and not _in_script(stacks.values()) else None
+        failures += [
+            seen.failure
+            for seen in run.main.sightings
+            if (seen.uncaught and seen.failure.frames) or seen is last
+            if seen.standing == "fatal"
+        ]
+    causes = [each for each in failures if role_of(each) == Role.CAUSE and each.type != "KeyboardInterrupt"]
+    return sorted(causes, key=lambda failure: _when(run, failure))
+
+
+def _in_script(dumps: Iterable[str]) -> bool:
+    return any(is_own(frame) for dump in dumps for frame in stack_frames(dump.splitlines()))

@@ -1,0 +1,96 @@
+"""Choose the telling exception among those that are chained to one another or relayed from other processes."""
+
+import re
+from enum import IntEnum
+
+from bisector.failure.crashes import signal_failure
+from bisector.failure.tracebacks import Traceback
+from bisector.model.failure import Failure
+
+_MOST_RELATED = 8
+_MOST_FRAMES = 200
+
+_RELAY = re.compile(
+    r"[\w.]*(?:ProcessRaisedException|CheckpointException|RemoteTraceback|ExceptionGroup|CalledProcessError):"
+    r"|[\w.]+: (?:Caught \w+ in |DataLoader worker \(pid\(s\) [\d, ]+\) exited|Process \d+ exited with error code)"
+)
+_SPAWNED_SIGNAL = re.compile(r"process (\d{1,6}) terminated with signal (SIG\w+)")
+_SPAWNED_EXIT = re.compile(r"process (\d{1,6}) terminated with exit code (\d{1,3})")
+_LOST_PEER = re.compile(
+    r"Connection (?:closed|reset) by (?:remote )?peer|Broken pipe|Connection was likely closed|failed to recv, got 0"
+    r"|remote process exited|ncclRemoteError|NCCL communicator was aborted|Socket (?:unexpectedly )?closed"
+    r"|(?:gloo|connectFullMesh).{0,200}Connection refused|Application timeout caused pair closure",
+    re.IGNORECASE,
+)
+_WAITED = re.compile(
+    r"Socket Timeout|wait timeout after|Timed out (?:waiting|after|initializing)|collective operation timeout"
+    r"|client socket has timed out|failed to pass monitoredBarrier|DistStoreError",
+    re.IGNORECASE,
+)
+_LAUNCHER_TYPES = ("ChildFailedError", "SignalException", "SIGTERM")
+
+
+class Role(IntEnum):
+    """How much a failure says about the cause. Only those with the lowest value in a run are reported."""
+
+    CAUSE = 0
+    WAITED = 1  # gave up waiting for a peer
+    LOST_PEER = 2
+    LAUNCHER = 3  # the launcher's own account, or its clearing up
+
+
+def role_of(failure: Failure) -> Role:
+    return _role(failure.type, failure.message)
+
+
+def _role(kind: str, message: str) -> Role:
+    if kind.endswith(_LAUNCHER_TYPES):
+        return Role.LAUNCHER
+    if kind == "AssertionError":
+        return Role.CAUSE
+    text = f"{kind}: {message.lstrip()[:1000]}".partition("\n")[0]
+    if _LOST_PEER.search(text):
+        return Role.LOST_PEER
+    return Role.WAITED if _WAITED.search(text) else Role.CAUSE
+
+
+def failure_of(traceback: Traceback) -> Failure:
+    # The exception that ended the program comes first; of those relayed to it, the last one printed.
+    family = [(member, link) for link in [traceback, *traceback.earlier[::-1]] for member in [*link.nested[::-1], link]]
+    family = [(member, link) for member, link in family if member.type]
+    telling, carrier = min(family, key=lambda pair: _dullness(*pair))
+    others = [_described(member) for member, _ in family if member is not telling]
+    frames = telling.frames if telling is carrier else carrier.frames + telling.frames
+    ranks = [member.rank for member in [telling, *carrier.nested, traceback] if member.rank is not None]
+    return _unspawned(
+        Failure(
+            kind="exception",
+            type=telling.type,
+            message="\n".join(telling.message).strip(),
+            rank=ranks[0] if ranks else None,
+            frames=tuple(frames[-_MOST_FRAMES:]),
+            traceback="\n".join(traceback.printed[-4 * _MOST_FRAMES :]).rstrip(),
+            related=tuple(dict.fromkeys(others))[:_MOST_RELATED],
+        )
+    )
+
+
+def _dullness(member: Traceback, link: Traceback) -> tuple[bool, Role]:
+    relays = (member is link and bool(link.nested)) or bool(_RELAY.match(_described(member)))
+    role = _role(member.type, "\n".join(member.message))
+    return relays, role
+
+
+def _described(traceback: Traceback) -> str:
+    return f"{traceback.type}: " + "\n".join(traceback.message).strip()
+
+
+def _unspawned(failure: Failure) -> Failure:
+    """mp.spawn turns the death of a process into an exception."""
+    if found := _SPAWNED_SIGNAL.match(failure.message):
+        death = signal_failure(found[2], int(found[1]))
+    elif found := _SPAWNED_EXIT.match(failure.message):
+        death = Failure(kind="exit", type=f"exit {found[2]}", message="", rank=int(found[1]))
+    else:
+        return failure
+    return death.model_copy(update={"traceback": failure.traceback, "related": (f"{failure.type}: {failure.message}",)})
