@@ -1,10 +1,12 @@
 """Positions, outcomes and costs in; the next probes or the conclusion out. No state is kept but the runs."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from bisector.search import steady
 from bisector.search.ends import check_ends
 from bisector.search.evidence import Evidence
+from bisector.search.metric import MetricSearch
 from bisector.search.problem import Ask, Conclusion, MetricGoal, Problem, Run
 from bisector.search.reduce import smallest_flipping_set
 
@@ -13,8 +15,10 @@ __all__ = ["Ask", "Conclusion", "MetricGoal", "Problem", "Run", "best_so_far", "
 
 def next_step(problem: Problem, runs: Sequence[Run]) -> Ask | Conclusion:
     """What to run next, or the answer. `runs` are in the order in which they happened."""
+    if problem.metric:
+        return MetricSearch(problem, problem.metric, runs).next_step()
     evidence = Evidence(problem, runs)
-    return check_ends(evidence) or steady.next_step(evidence)
+    return check_ends(evidence) or _strategy(evidence).next_step(evidence)
 
 
 def best_so_far(problem: Problem, runs: Sequence[Run]) -> Conclusion:
@@ -24,4 +28,20 @@ def best_so_far(problem: Problem, runs: Sequence[Run]) -> Conclusion:
         return step
     if step.purpose == "end":
         return Conclusion("inconclusive", "budget")
-    return steady.best_so_far(Evidence(problem, runs))
+    if problem.metric:
+        return MetricSearch(problem, problem.metric, runs).best_so_far()
+    evidence = Evidence(problem, runs)
+    return _strategy(evidence).best_so_far(evidence)
+
+
+class _Strategy(Protocol):
+    def next_step(self, evidence: Evidence) -> Ask | Conclusion: ...
+    def best_so_far(self, evidence: Evidence) -> Conclusion: ...
+
+
+def _strategy(evidence: Evidence) -> _Strategy:
+    if not evidence.is_flaky:
+        return steady
+    from bisector.search import flaky  # loads numpy
+
+    return flaky

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from bisector.search.evidence import Evidence, in_turn
 from bisector.search.problem import Ask, Conclusion
-from bisector.search.splits import choose_splits, halvings
 
 FAILING_END_TRIES = 7
 FLAKY_FAILING_END_TRIES = 30  # misses a bug that shows in 20% of runs once in 800 searches
@@ -14,12 +13,12 @@ FLAKY_PASSING_END_TRIES = 5
 
 def check_ends(evidence: Evidence) -> Ask | Conclusion | None:
     """None once the failing end has been seen to fail and the passing end to pass."""
-    if obstacle := check_ends_usable(evidence):
+    if obstacle := _check_usable(evidence):
         return obstacle
     failing, passing = evidence[evidence.failing_end], evidence[evidence.passing_end]
     if failing.fails and passing.passes:
         return None
-    flaky = evidence.problem.flaky or evidence.contradictory
+    flaky = evidence.is_flaky
     failing_tries = FLAKY_FAILING_END_TRIES if flaky else FAILING_END_TRIES
     passing_tries = FLAKY_PASSING_END_TRIES if flaky else PASSING_END_TRIES
     owed = [
@@ -28,25 +27,24 @@ def check_ends(evidence: Evidence) -> Ask | Conclusion | None:
     ]
     unseen = [end for end, _ in owed if not evidence[end].verdicts]
     if wanted := unseen or in_turn(owed):
-        return ask_ends(evidence, wanted[: max(evidence.problem.jobs, len(unseen))])
+        return _ask_ends(evidence, wanted[: max(evidence.problem.jobs, len(unseen))])
     if failing.fails:
         return Conclusion("inconclusive", "both_fail")
     note = f"{{{evidence.failing_end}}} passed in all of its {failing.passes} runs."
     return Conclusion("inconclusive", "both_pass" if passing.passes else "ends_swapped", notes=(note,))
 
 
-def check_ends_usable(evidence: Evidence) -> Ask | Conclusion | None:
+def _check_usable(evidence: Evidence) -> Ask | Conclusion | None:
     """None while both ends can give a verdict."""
-    blocked = [end for end in (evidence.failing_end, evidence.passing_end) if end in evidence.blocked]
+    blocked = [end for end in (evidence.failing_end, evidence.passing_end) if not evidence.terrain.is_usable(end)]
     for end in blocked:
         if not evidence[end].deserves_retry:
-            reason_is_failure = evidence[end].latest == "other_failure"
-            return Conclusion("inconclusive", "wrong_failure" if reason_is_failure else "end_unusable")
-    return ask_ends(evidence, blocked) if blocked else None
+            return Conclusion("inconclusive", evidence[end].reason_as_end)
+    return _ask_ends(evidence, blocked) if blocked else None
 
 
-def ask_ends(evidence: Evidence, wanted: Sequence[int]) -> Ask:
+def _ask_ends(evidence: Evidence, wanted: Sequence[int]) -> Ask:
     problem, window = evidence.problem, (0, evidence.last)
-    runs_after = halvings(evidence, *window) + problem.confirm_passing + problem.confirm_failing
+    runs_after = evidence.terrain.halvings(*window) + problem.confirm_passing + problem.confirm_failing
     unseen = [end for end in (evidence.failing_end, evidence.passing_end) if end not in evidence.records]
-    return evidence.ask(wanted, "end", window, runs_after, unseen + choose_splits(evidence, *window, problem.jobs))
+    return evidence.ask(wanted, "end", window, runs_after, unseen + evidence.terrain.splits(*window, problem.jobs))

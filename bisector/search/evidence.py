@@ -1,11 +1,12 @@
 """The runs of a search, sorted by position."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
 from bisector.model.observation import Verdict
-from bisector.search.problem import Ask, Problem, Run
+from bisector.model.result import Reason
+from bisector.search.problem import Ask, Conclusion, Problem, Purpose, Run
+from bisector.search.splits import Terrain
 
 # A position that has given a verdict is given up only after this many runs in a row without one.
 PATIENCE: dict[Verdict, int] = {"unusable": 2, "other_failure": 6}
@@ -17,15 +18,28 @@ class Record:
 
     first_run: int
     verdicts_at: list[int] = field(default_factory=list)  # indexes of the runs that passed or failed
-    passes: int = 0
     fails: int = 0
     other_failures: int = 0
     silent_streak: int = 0  # the latest runs that gave no verdict
     latest: Verdict = "pass"
 
+    def add(self, index: int, verdict: Verdict) -> None:
+        self.latest = verdict
+        if verdict in PATIENCE:
+            self.silent_streak += 1
+            self.other_failures += verdict == "other_failure"
+        else:
+            self.silent_streak = 0
+            self.verdicts_at.append(index)
+            self.fails += verdict == "fail"
+
+    @property
+    def passes(self) -> int:
+        return self.verdicts - self.fails
+
     @property
     def verdicts(self) -> int:
-        return self.passes + self.fails
+        return len(self.verdicts_at)
 
     @property
     def blocked(self) -> bool:
@@ -36,34 +50,29 @@ class Record:
         """Whether all that speaks against it is one other failure, which may be a one-off."""
         return not self.verdicts and self.latest == "other_failure" and self.silent_streak == 1
 
+    @property
+    def reason_as_end(self) -> Reason:
+        """Why the search cannot start from this position, when it is blocked."""
+        return "wrong_failure" if self.latest == "other_failure" else "end_unusable"
+
 
 class Evidence:
     def __init__(self, problem: Problem, runs: Sequence[Run]) -> None:
         self.problem = problem
         self.runs = runs
         self.last = problem.size - 1
-        self.passing_end, self.failing_end = self.sides(0, self.last)
+        self.passing_end, self.failing_end = problem.sides(0, self.last)
         self.records = _tally(problem, runs)
-        self.blocked = problem.excluded | {position for position, record in self.records.items() if record.blocked}
-        self.tested = sorted(self.records.keys() - self.blocked)
+        walls = {position for position, record in self.records.items() if record.blocked}
+        self.terrain = Terrain(problem.excluded, walls, problem.install_costs)
+        self.tested = sorted(self.records.keys() - walls)
 
     def __getitem__(self, position: int) -> Record:
         return self.records.get(position) or Record(first_run=len(self.runs))
 
     @property
-    def contradictory(self) -> bool:
-        return any(record.passes and record.fails for record in self.records.values())
-
-    def sides(self, low: int, high: int) -> tuple[int, int]:
-        """The passing and the failing side of a boundary."""
-        return (low, high) if self.problem.direction == "regression" else (high, low)
-
-    def usable(self, low: int, high: int) -> list[int]:
-        """The positions strictly between two others that are not known to be untestable."""
-        return [position for position in range(low + 1, high) if position not in self.blocked]
-
-    def install_cost(self, position: int) -> float:
-        return self.problem.install_costs.get(position, 0.0)
+    def is_flaky(self) -> bool:
+        return self.problem.flaky or any(record.fails and record.passes for record in self.records.values())
 
     def retries(self, low: int, high: int) -> list[int]:
         """The edges of the untestable stretch between two positions that get another run before it is believed."""
@@ -79,13 +88,13 @@ class Evidence:
         wanted = (self.problem.confirm_passing, self.problem.confirm_failing)
         return in_turn(
             (side, count - sum(index >= start for index in self[side].verdicts_at))
-            for side, count in zip(self.sides(low, high), wanted, strict=True)
+            for side, count in zip(self.problem.sides(low, high), wanted, strict=True)
         )
 
     def ask(
         self,
         wanted: Sequence[int],
-        purpose: Literal["end", "narrow", "confirm"],
+        purpose: Purpose,
         window: tuple[int, int],
         runs_after: int = 0,
         likely_next: Iterable[int] = (),
@@ -95,12 +104,17 @@ class Evidence:
         upcoming = tuple(position for position in dict.fromkeys(likely_next) if position not in positions)
         return Ask(positions, purpose, *window, steps_left=len(wanted) + runs_after, likely_next=upcoming)
 
-    def boundary_notes(self, low: int, high: int) -> tuple[str, ...]:
-        return tuple(
-            f"{{{side}}} failed in another way in {self[side].other_failures} of its runs, which count for neither side."
+    def conclude(self, low: int, high: int, witness: int | None = None, confidence: float | None = None) -> Conclusion:
+        """Name a confirmed boundary. A `witness` is a position elsewhere that one change cannot explain."""
+        notes = tuple(
+            f"{{{side}}} failed in another way in {self[side].other_failures} of its runs; those prove nothing."
             for side in (low, high)
             if self[side].other_failures
         )
+        if witness is not None:
+            does = "fails" if self[witness].fails else "passes"
+            notes += (f"The window holds more than one change: {{{witness}}} {does} in every run.",)
+        return replace(Conclusion.at_boundary(low, high), confidence=confidence, notes=notes)
 
 
 def in_turn(counts: Iterable[tuple[int, int]]) -> list[int]:
@@ -117,15 +131,5 @@ def _tally(problem: Problem, runs: Sequence[Run]) -> dict[int, Record]:
             if run.position in problem.excluded or not 0 <= run.position < problem.size:
                 continue
             record = records[run.position] = Record(first_run=index)
-        record.latest = run.verdict
-        if run.verdict in PATIENCE:
-            record.silent_streak += 1
-            record.other_failures += run.verdict == "other_failure"
-            continue
-        record.silent_streak = 0
-        record.verdicts_at.append(index)
-        if run.verdict == "pass":
-            record.passes += 1
-        else:
-            record.fails += 1
+        record.add(index, run.verdict)
     return records

@@ -7,6 +7,8 @@ from typing import Literal
 from bisector.model.observation import Verdict
 from bisector.model.result import Direction, Reason
 
+Purpose = Literal["end", "narrow", "confirm"]
+
 
 @dataclass(frozen=True)
 class MetricGoal:
@@ -28,6 +30,10 @@ class Problem:
     run_cost: float = 1.0
     install_costs: Mapping[int, float] = field(default_factory=dict, hash=False)  # on top of a run; absent: none
 
+    def sides(self, low: int, high: int) -> tuple[int, int]:
+        """The passing and the failing side of a boundary."""
+        return (low, high) if self.direction == "regression" else (high, low)
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -42,7 +48,7 @@ class Ask:
     """Run each of these positions once. At most `jobs` of them, which may run side by side and may repeat."""
 
     positions: tuple[int, ...]
-    purpose: Literal["end", "narrow", "confirm"]
+    purpose: Purpose
     low: int  # the change is thought to lie between `low` and `high`
     high: int
     steps_left: int  # an estimate, in runs
@@ -58,3 +64,10 @@ class Conclusion:
     confidence: float | None = None
     levels: tuple[float, float] | None = None  # a metric's typical value before and after (or at the two ends)
     notes: tuple[str, ...] = ()  # whole sentences; "{12}" stands for the name of position 12
+
+    @staticmethod
+    def at_boundary(low: int, high: int) -> "Conclusion":
+        """For two confirmed sides with nothing testable between them."""
+        if high - low == 1:
+            return Conclusion("found", None, low, high)
+        return Conclusion("range", "untestable", low, high)
