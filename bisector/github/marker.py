@@ -6,6 +6,8 @@ import re
 
 _TEMPLATE = "<!-- torch-bisector:{} -->"
 _MARKER = re.compile(rf"^{_TEMPLATE.format('([0-9a-f]{24})')}\r?$", re.MULTILINE)
+# Tells this program's closing from that of the person whose token it uses.
+CLOSING_STAMP = _TEMPLATE.format("closed")
 _MARKER_ROOM = 100
 BODY_LIMIT = 65_536 - _MARKER_ROOM
 
@@ -28,3 +30,8 @@ def with_marker(body: str, marker: str) -> str:
 def read_marker(body: str | None) -> str | None:
     match = _MARKER.search(body or "")
     return match[1] if match else None
+
+
+def with_closing_stamp(body: str, stamped: bool) -> str:
+    plain = body.replace(CLOSING_STAMP, "").strip()
+    return f"{CLOSING_STAMP}\n{plain}" if stamped else plain

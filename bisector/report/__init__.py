@@ -2,6 +2,7 @@
 
 from bisector.report.formats import FORMATS, render, write_reports
 from bisector.report.listeners import progress
+from bisector.report.post import post_result
 from bisector.report.terminal import print_result
 
-__all__ = ["FORMATS", "print_result", "progress", "render", "write_reports"]
+__all__ = ["FORMATS", "post_result", "print_result", "progress", "render", "write_reports"]

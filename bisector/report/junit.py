@@ -35,7 +35,8 @@ def junit_xml(suites: Mapping[str, Sequence[Case]]) -> str:
         suite = ET.SubElement(root, "testsuite", {"name": one_line(name), **_totals(cases)})
         suite.extend(_case(name, case) for case in cases)
     ET.indent(root)
-    return ET.tostring(root, encoding="us-ascii").decode().join(('<?xml version="1.0" encoding="utf-8"?>\n', "\n"))
+    text = ET.tostring(root, encoding="unicode").encode("ascii", "xmlcharrefreplace").decode()
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
 def result_junit(result: Result) -> str:

@@ -1,0 +1,184 @@
+"""Requests to one API: authentication, redirects, paging, rate limits and retries."""
+
+import itertools
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode, urljoin, urlsplit
+
+import requests
+
+from bisector.github.refusal import rate_limit_wait, refusal
+from bisector.model.errors import MachineError, UnreachableError, UsageError
+from bisector.model.units import format_duration
+
+Json = dict[str, Any]
+Sleep = Callable[[float], None]
+
+DEFAULT_API = "https://api.github.com"
+_HEADERS = {
+    "Accept": "application/vnd.github+json",
+    "User-Agent": "torch-bisector",
+    "X-GitHub-Api-Version": "2022-11-28",
+}
+_TIMEOUTS = (10, 30)
+_RETRY_WAITS = (1, 2, 4)
+_MOST_LIMIT_WAITS = 6
+_MOST_REDIRECTS = 5
+_SECONDS_BETWEEN_WRITES = 1.0
+_SHORTEST_SECRET = 8  # masking a shorter one would garble ordinary words
+
+log = logging.getLogger(__name__)
+
+
+class NoReplyError(UnreachableError):
+    """No answer, or a server error: the request may have been carried out all the same."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    url: str  # after redirects
+    data: Any
+    response: requests.Response
+
+
+def configured_api() -> str:
+    return os.environ.get("GITHUB_API_URL", "").strip() or DEFAULT_API
+
+
+def configured_token() -> str | None:
+    return os.environ.get("GITHUB_TOKEN", "").strip() or os.environ.get("GH_TOKEN", "").strip() or None
+
+
+class Transport:
+    def __init__(self, base: str, token: str | None, sleep: Sleep = time.sleep, patience: float = 600) -> None:
+        """`patience` is how many seconds one request may spend waiting for rate limits."""
+        if not re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?(?:/[^\s?#]*)?", base):
+            raise UsageError(
+                f"GITHUB_API_URL must be a plain URL: {DEFAULT_API}, https://HOST/api/v3 for GitHub Enterprise Server, "
+                "or https://HOST/api/v1 for Gitea."
+            )
+        if token and not re.fullmatch("[!-~]+", token):
+            raise MachineError("The token holds a space or another character that no token has. Mend GITHUB_TOKEN.")
+        self.base = base.rstrip("/")
+        self.sleep = sleep
+        self._token = token
+        self._patience = patience
+        self._session = requests.Session()
+        self._session.headers.update(_HEADERS)
+        self._wrote_at = float("-inf")
+
+    def mask(self, text: str) -> str:
+        return text.replace(self._token, "***") if self._token and len(self._token) >= _SHORTEST_SECRET else text
+
+    def call(self, method: str, url: str, action: str, body: Json | None = None) -> Reply:
+        """A request that does no harm when it is repeated. `action` completes "refused to ..."."""
+        for wait in _RETRY_WAITS:
+            try:
+                return self.call_once(method, url, action, body)
+            except NoReplyError:
+                self.sleep(wait)
+        return self.call_once(method, url, action, body)
+
+    def call_once(self, method: str, url: str, action: str, body: Json | None = None) -> Reply:
+        """Repeated only after a rate limit, which means that nothing was done."""
+        waited = 0.0
+        for waits in itertools.count():
+            response = self._follow(method, url, action, body)
+            if response.ok:
+                return Reply(response.url, self._parse(response, action), response)
+            status, said = response.status_code, self._said(response)
+            if status >= 500:
+                raise NoReplyError(f"GitHub failed to {action} ({status}: {said}). Try again later.")
+            wait = rate_limit_wait(status, said, response.headers, waits)
+            if wait is None:
+                raise refusal(status, said, action, response.headers)
+            waited += wait
+            if waited > self._patience or waits >= _MOST_LIMIT_WAITS:
+                break
+            log.warning("GitHub's rate limit is reached; waiting %s.", format_duration(wait))
+            self.sleep(wait)
+        mend = "" if self._token else ", or set GITHUB_TOKEN for a higher limit"
+        later = format_duration(wait or 0)
+        raise MachineError(f"GitHub's rate limit left no room to {action}. Try again in {later}{mend}.")
+
+    def pages(self, url: str, action: str, **query: str | int) -> Iterator[Json]:
+        """Every item of a listing."""
+        seen = set()
+        following: str | None = f"{url}?{urlencode(query)}"
+        while following and following not in seen:
+            seen.add(following)
+            reply = self.call("GET", following, action)
+            if not isinstance(reply.data, list | None):
+                raise self.not_an_api(action)
+            yield from reply.data or ()
+            following = reply.response.links.get("next", {}).get("url")
+            if following and not self._is_ours(following):
+                # Behind a proxy, a server may name itself otherwise.
+                following = f"{url}?{urlsplit(following).query}"
+
+    def not_an_api(self, action: str) -> MachineError:
+        return MachineError(
+            f"{self.base} did not answer as GitHub's API does when asked to {action}. Check GITHUB_API_URL: it ends "
+            "in /api/v3 for GitHub Enterprise Server, and in /api/v1 for Gitea."
+        )
+
+    def _follow(self, method: str, url: str, action: str, body: Json | None) -> requests.Response:
+        """requests would turn a redirected POST into a GET, which looks like success."""
+        for _ in range(_MOST_REDIRECTS):
+            response = self._send(method, url, action, body)
+            if not response.is_redirect:
+                return response
+            url = urljoin(url, response.headers["location"])
+            if not self._is_ours(url):
+                break
+        raise self.not_an_api(action)
+
+    def _send(self, method: str, url: str, action: str, body: Json | None) -> requests.Response:
+        if method != "GET":
+            self._pace_writes()
+        try:
+            return self._session.request(
+                method, url, json=body, auth=self._authorise, timeout=_TIMEOUTS, allow_redirects=False
+            )
+        except requests.exceptions.SSLError:
+            mend = "For a private certificate authority, name its file in REQUESTS_CA_BUNDLE."
+            raise NoReplyError(f"No secure connection to {self.base} could be made. {mend}") from None
+        except requests.RequestException as error:
+            raise NoReplyError(
+                f"{self.base} gave no answer when asked to {action} ({type(error).__name__}). "
+                "Check the network and GITHUB_API_URL, then try again."
+            ) from None
+
+    def _pace_writes(self) -> None:
+        wait = self._wrote_at + _SECONDS_BETWEEN_WRITES - time.monotonic()
+        if wait > 0:
+            self.sleep(wait)
+        self._wrote_at = time.monotonic()
+
+    def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """Given as `auth`, so that an entry in ~/.netrc cannot take the token's place."""
+        if self._token:
+            request.headers["Authorization"] = f"Bearer {self._token}"
+        return request
+
+    def _is_ours(self, url: str) -> bool:
+        return urlsplit(url.lower())[:2] == urlsplit(self.base.lower())[:2]
+
+    def _parse(self, response: requests.Response, action: str) -> Any:
+        try:
+            return response.json()
+        except ValueError:
+            raise NoReplyError(str(self.not_an_api(action))) from None
+
+    def _said(self, response: requests.Response) -> str:
+        try:
+            data = response.json()
+            said = f"{data['message']} {data.get('errors') or ''}"
+        except (ValueError, LookupError, TypeError):
+            said = response.reason or ""
+        return re.sub("[^!-~]+", " ", self.mask(said)).strip().rstrip(".")[:300]
