@@ -1,0 +1,59 @@
+"""From a report's text to a draft."""
+
+from bisector.draft.builds import add_builds
+from bisector.draft.claims import find_claims
+from bisector.draft.launch import add_launch
+from bisector.draft.model import Draft, Entry
+from bisector.draft.report import Block, clean, is_url, split_blocks, title_of
+from bisector.draft.script import add_script
+from bisector.draft.snippets import find_snippets
+from bisector.draft.symptom import add_symptom
+from bisector.failure import diagnose_log
+from bisector.model.errors import UsageError
+from bisector.model.failure import MachineFault
+from bisector.model.observation import Diagnosis
+
+
+def draft_from_report(report: str, source: str = "The report") -> Draft:
+    """Raises a UsageError, with the reason, where a report holds nothing to bisect."""
+    text = clean(report)
+    blocks = split_blocks(text)
+    snippets, prose = find_snippets(blocks)
+    claims = find_claims([*prose, *_comments(blocks)])
+    # Fence marks glued to a traceback's first or last line would hide it.
+    diagnosis = diagnose_log(line for block in blocks for line in (*block.lines, ""))
+    draft = Draft(notes=[_machine_advice(diagnosis.fault)] if diagnosis.fault else [])
+    if title := title_of(blocks):
+        draft.found("description", title)
+    if is_url(source):
+        draft.found("issue", clean(source))
+    add_script(draft, snippets)
+    add_launch(draft, text)
+    add_builds(draft, claims, text)
+    add_symptom(draft, text, prose, diagnosis)
+    if draft.script is None:
+        if not any(entry.key in ("good", "bad") for entry in draft.entries):
+            raise UsageError(_nothing_to_bisect(source, diagnosis))
+        draft.entries.insert(0, Entry("script", "repro.py", "a placeholder that skips every build", guessed=True))
+    draft.found("untrusted", True, "runs only in a container, unless --runtime local is given")
+    return draft
+
+
+def _comments(blocks: list[Block]) -> list[str]:
+    """Code often says "# fine in 2.3" itself."""
+    return [line.partition("# ")[2] for block in blocks for line in block.lines if "# " in line]
+
+
+def _machine_advice(fault: MachineFault) -> str:
+    return f"Its error looks like a fault of the machine ({fault.id}), not of a build. {fault.advice}"
+
+
+def _nothing_to_bisect(source: str, diagnosis: Diagnosis) -> str:
+    lines = [
+        f"{source}: there is nothing to bisect, and nothing was written.",
+        "It holds no Python code, and names no torch version that works or fails.",
+        *(f"It shows: {failure.headline}" for failure in diagnosis.failures[:3]),
+        *([_machine_advice(diagnosis.fault)] if diagnosis.fault else []),
+        "Ask for the code and the versions, or start from a template with `bisect init DIR`.",
+    ]
+    return "\n".join(lines)

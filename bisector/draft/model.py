@@ -1,0 +1,27 @@
+"""A draft, and how sure each part of it is."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One key of the repro file. The key is always ours; only the value comes from the report."""
+
+    key: str
+    value: object
+    why: str = ""
+    guessed: bool = False
+
+
+@dataclass
+class Draft:
+    script: str | None = None
+    entries: list[Entry] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # what the user must supply
+    notes: list[str] = field(default_factory=list)
+
+    def found(self, key: str, value: object, why: str = "") -> None:
+        self.entries.append(Entry(key, value, why))
+
+    def guess(self, key: str, value: object, why: str) -> None:
+        self.entries.append(Entry(key, value, why, guessed=True))

@@ -1,0 +1,85 @@
+"""A report's text: fetched, cleaned, and cut into fenced blocks and the text between them."""
+
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisector.model.errors import UsageError
+from bisector.model.units import format_size
+from bisector.repro.text import decode, read_text
+
+MAX_BYTES = 2**20
+
+_COLOURS = re.compile(r"[\x1b\ufffd]\[[0-9;]{0,20}[A-Za-z]")
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
+)
+_FENCE = re.compile(r"(?:[-*] |\d\. )?(`{3,}+|~{3,}+(?=\w*$))(.*)")
+_TEMPLATE_HEADING = re.compile(r"(?i)(describe the bug|bug|(issue )?description|bug report|summary|to reproduce)\W*")
+
+
+@dataclass(frozen=True)
+class Block:
+    lines: tuple[str, ...]
+    fenced: bool
+    language: str = ""
+
+
+def read_report(source: str) -> str:
+    """The text of a file, of standard input ("-"), or of a GitHub issue."""
+    if is_url(source):
+        from bisector.github import read_issue
+
+        return read_issue(source)[:MAX_BYTES]
+    if source != "-":
+        return read_text(Path(source), MAX_BYTES)
+    data = sys.stdin.buffer.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"The report is larger than the limit of {format_size(MAX_BYTES)}. Cut its logs.")
+    return decode(data)
+
+
+def is_url(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def clean(text: str) -> str:
+    """Drop all that a reader cannot see, so that the script which is reviewed is the script which runs."""
+    text = _COLOURS.sub("", re.sub(r"\r\n?", "\n", text)).replace("\xa0", " ")
+    return _without_html_comments(_UNSEEN.sub("", text))
+
+
+def _without_html_comments(text: str) -> str:
+    """Issue templates hold sample code and sample errors in comments."""
+    first, *rest = re.split(r"(?m)^<!--", text)
+    return first + "".join(part.partition("-->")[2] if "-->" in part else part for part in rest)
+
+
+def split_blocks(text: str) -> list[Block]:
+    blocks: list[Block] = []
+    lines: list[str] = []
+    fence = language = ""
+    for line in text.split("\n"):
+        opening = None if fence else _FENCE.match(line.strip())
+        if opening and opening[2].endswith("```"):
+            lines.append(opening[2].strip("`"))
+        elif opening:
+            blocks.append(Block(tuple(lines), fenced=False))
+            fence, info = opening[1], opening[2].strip()
+            # People often start the content on the fence's own line.
+            language, lines = (info.lower(), []) if re.fullmatch(r"[\w+-]*( \w+=\S+)?", info) else ("", [opening[2]])
+        elif fence and line.rstrip().endswith(fence) and (fence[0] == "`" or line.strip() == fence):
+            blocks.append(Block((*lines, line.rstrip().rstrip(fence[0])), True, language))
+            fence, lines = "", []
+        else:
+            lines.append(line)
+    return [*blocks, Block(tuple(lines), bool(fence), language if fence else "")]
+
+
+def title_of(blocks: list[Block]) -> str | None:
+    first = next((line.strip("# \t") for line in blocks[0].lines if line.strip()), "")
+    words = re.sub(r"^\W+", "", first)
+    if not words or _TEMPLATE_HEADING.fullmatch(words) or re.match(r"import |from \S+ import |>>>|Traceback", first):
+        return None
+    return first[:200]

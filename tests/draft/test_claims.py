@@ -1,0 +1,78 @@
+"""Which versions a report says to work and to fail."""
+
+import pytest
+
+from bisector.draft import draft_from_report
+
+CODE = "\n\n```python\nimport torch\ntorch.ones(1)\n```\n"
+
+
+def ends(prose):
+    values = {entry.key: entry.value for entry in draft_from_report(prose + CODE).entries}
+    return values.get("good"), values.get("bad")
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "This works in 2.3 and fails in 2.4.",
+        "It fails on torch 2.4.0 but is fine on 2.3.0.",
+        "2.3 works, 2.4 crashes",
+        "torch==2.4.0+cu121 raises, whereas torch==2.3.0+cu121 doesn't raise.",
+        "The bug does not occur with pytorch '2.3.0'\n\nThe bug occurs with pytorch '2.4.0'",
+        "It no longer works with v2.4. There was no error with v2.3.",
+        "I can't reproduce it on 2.3.0. I can reproduce it on 2.4.0.",
+        "After upgrading from PyTorch 2.3 to 2.4, my model gives an error.",
+        "Downgrading from 2.4.0 to 2.3.0 fixes the problem.",
+        "I updated to torch 2.4 and got this. Reverting to 2.3 helps.",
+        "A regression between 2.3.0 and 2.4.0",
+        "Regression in 2.4 (worked in 2.3)",
+        "This happens in 2.4.0 but not in 2.3.0",
+        "Broken since 2.4. Last known good version: 2.3",
+        "It passes on 2.1, 2.2 and 2.3, and breaks on 2.4 and 2.5.",
+        "| torch | result |\n|---|---|\n| 2.3.0 | ✅ |\n| 2.4.0 | ❌ |",
+        "Works with:\n- 2.2.2\n- 2.3.0\n\nFails with:\n- 2.4.0",
+        "Good: `2.3.0`\nBad: `2.4.0`",
+        "Works with torch 2.3, Python 3.10 and numpy 1.26. Fails with torch 2.4, triton 2.1 and CUDA 12.1.",
+        "Fine with 2.3. With 2.4 it is 2.5x slower and takes 1.5 s.",
+        "It used to work in 2.3.\n\nPyTorch version: 2.4.0+cu121",
+        "It fails in versions later than torch==2.3.0.\n\nPyTorch version: 2.4.0",
+        "It works in 2.3, fails in 2.4, and is fixed in 2.6.",
+        "Works on pytorch-2.3 but the problem shows with pytorch-2.4+",
+        "It ran without any problems on PT2.3. On PT2.4 it segfaults.",
+        "In 2.3 this works, in 2.4 it throws.",
+        "Worked fine in 2.3.0, and in 2.4.0 I get an error",
+        "This is a regression from 2.3.0.\n\nPyTorch version: 2.4.0",
+        "Works in 2.3. It doesn't work in 2.4. The error says: bad thing.",
+        "2.4.0 is much slower than 2.3.0",
+        "The error occurs in 2.4.0, not in 2.3.0.",
+        "With 2.3.0 it runs. With 2.4.0 it doesn't.",
+        "Everything was fine until 2.4.0. The last working release is 2.3.0.\nPyTorch version: 2.4.0",
+        "```\nx = torch.ones(1)  # ok in 2.3, error in 2.4\n```",
+    ],
+)
+def test_ways_to_say_that_2_3_works_and_2_4_fails(prose):
+    assert ends(prose) == ("2.3.0", "2.4.0")
+
+
+@pytest.mark.parametrize(
+    ("prose", "expected"),
+    [
+        (
+            "It works till 2.1.0.dev20230610+cpu, but starts to fail from 2.1.0.dev20230612+cpu.",
+            ("2.1.0.dev20230610", "2.1.0.dev20230612"),
+        ),
+        ("I upgraded nightlies (from 2.7.0.dev20250110+cu126 to 20250120).", ("2.7.0.dev20250110", "2025-01-20")),
+        ("The 2024-03-01 nightly passes, and the 2024-03-05 nightly fails.", ("2024-03-01", "2024-03-05")),
+        ("Fine on nightly <= 2.2.0.dev20231001, but not later.", ("2.2.0.dev20231001", None)),
+        ("It fails on 2.1 and is fixed in 2.3.", ("2.3.0", "2.1.0")),
+        ("It failed on 2024-03-05 in our CI.", (None, None)),
+        ("It works with numpy 2.0 and 2.1, and fails with transformers version 2.3.", (None, None)),
+        ("I upgraded numpy from 2.0 to 2.1.", (None, None)),
+        ("Works in 2.3.\n\nPyTorch version: 2.5.0a0+git1234567", ("2.3.0", None)),
+        ("Works in 2.3.\n\nPyTorch version: 2.3.0", ("2.3.0", None)),
+        ("The loss should be 1.5 but is wrong: 2.3", (None, None)),
+    ],
+)
+def test_other_claims(prose, expected):
+    assert ends(prose) == expected
