@@ -8,7 +8,7 @@ from bisector.search.problem import Ask, Conclusion
 FAILING_END_TRIES = 7
 FLAKY_FAILING_END_TRIES = 30  # misses a bug that shows in 20% of runs once in 800 searches
 PASSING_END_TRIES = 2
-FLAKY_PASSING_END_TRIES = 5
+FLAKY_PASSING_END_TRIES = 7
 
 
 def check_ends(evidence: Evidence) -> Ask | Conclusion | None:
@@ -21,9 +21,10 @@ def check_ends(evidence: Evidence) -> Ask | Conclusion | None:
     flaky = evidence.is_flaky
     failing_tries = FLAKY_FAILING_END_TRIES if flaky else FAILING_END_TRIES
     passing_tries = FLAKY_PASSING_END_TRIES if flaky else PASSING_END_TRIES
+    passing_end_settled = passing.passes and (failing.fails or not flaky)  # else the bug may be at this end
     owed = [
         (evidence.failing_end, 0 if failing.fails else failing_tries - failing.passes),
-        (evidence.passing_end, 0 if passing.passes else passing_tries - passing.fails),
+        (evidence.passing_end, 0 if passing_end_settled else passing_tries - passing.verdicts),
     ]
     unseen = [end for end, _ in owed if not evidence[end].verdicts]
     if wanted := unseen or in_turn(owed):
@@ -31,7 +32,7 @@ def check_ends(evidence: Evidence) -> Ask | Conclusion | None:
     if failing.fails:
         return Conclusion("inconclusive", "both_fail")
     note = f"{{{evidence.failing_end}}} passed in all of its {failing.passes} runs."
-    return Conclusion("inconclusive", "both_pass" if passing.passes else "ends_swapped", notes=(note,))
+    return Conclusion("inconclusive", "ends_swapped" if passing.fails > 1 else "both_pass", notes=(note,))
 
 
 def _check_usable(evidence: Evidence) -> Ask | Conclusion | None:

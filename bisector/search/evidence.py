@@ -75,10 +75,13 @@ class Evidence:
         return self.problem.flaky or any(record.fails and record.passes for record in self.records.values())
 
     def retries(self, low: int, high: int) -> list[int]:
-        """The edges of the untestable stretch between two positions that get another run before it is believed."""
-        stretch = [position for position in range(low + 1, high) if position in self.records]
-        failed = [position for position in stretch if self[position].latest == "other_failure"]
-        return [position for position in dict.fromkeys(failed[:1] + failed[-1:]) if self[position].deserves_retry]
+        """The edges of a stretch of other failures that get another run before it is believed to hide the boundary."""
+        failed = [position for position in range(low + 1, high) if self[position].latest == "other_failure"]
+        come_and_go = any(record.other_failures and record.verdicts for record in self.records.values())
+        tries = PATIENCE["other_failure"] if come_and_go else 2
+        return [
+            position for position in dict.fromkeys(failed[:1] + failed[-1:]) if self[position].silent_streak < tries
+        ]
 
     def confirmations_due(self, low: int, high: int) -> list[int]:
         """The runs still owed to a boundary, the two sides in turn. Only runs made after it was chosen count."""

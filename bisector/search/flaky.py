@@ -12,10 +12,8 @@ from bisector.search.problem import Ask, Conclusion
 CONFIDENCE = 0.995
 NO_CHANGE_CONFIDENCE = 0.98
 MOST_RUNS = 600
-# An install also serves later reruns, which a look at one burst of runs cannot see.
-INSTALL_SHARE = 1.0
 USABLE_BESIDE_WALL = 0.2  # the chance of a verdict right next to an untestable position
-IMPLAUSIBLE = 1e-4
+IMPLAUSIBLE = 1e-3
 
 
 def next_step(evidence: Evidence) -> Ask | Conclusion:
@@ -78,7 +76,7 @@ def _ask(evidence: Evidence, posterior: Posterior) -> Ask:
     chosen: list[int] = []
     while True:
         information, runs = posterior.bursts()
-        seconds = INSTALL_SHARE * installs[:, None] + max(evidence.problem.run_cost, 1e-6) * runs
+        seconds = installs[:, None] + max(evidence.problem.run_cost, 1e-6) * runs
         worth = usable * (information / seconds).max(axis=1)
         index = int(worth.argmax())
         chosen.append(posterior.line[index])
@@ -88,7 +86,7 @@ def _ask(evidence: Evidence, posterior: Posterior) -> Ask:
         posterior.suppose(index, failed=posterior.failure_chance(index) > 0.5)
     # Only a position that is nearly as good as the chosen one is worth a download on speculation.
     fetchable = np.where(installs > 0, worth, 0.0)
-    runner_up = [posterior.line[int(fetchable.argmax())]] if fetchable.max() > max(worth[index] / 2, 0) else []
+    runner_up = [posterior.line[int(fetchable.argmax())]] if fetchable.max() > worth[index] / 2 else []
     return evidence.ask(chosen, "narrow", window, runs_left, runner_up)
 
 

@@ -6,16 +6,18 @@ from statistics import median
 
 from bisector.model.result import Reason
 from bisector.search.problem import Ask, Conclusion, MetricGoal, Problem, Purpose, Run
-from bisector.search.robust import is_timeout, shift
+from bisector.search.robust import is_timeout, rank_score, shift
 from bisector.search.samples import MissingSampleError, Samples, UntestableError
 
 Sides = dict[int, list[float]]  # samples of two positions taken in turn, the worse position first
 
-FEWEST_END_PAIRS, ENOUGH_END_PAIRS, MOST_PAIRS = 4, 8, 20
+FEWEST_END_PAIRS, ENOUGH_END_PAIRS, MOST_PAIRS = 4, 10, 20
 FEWEST_CONFIRMING_PAIRS = 3
 MOST_SAMPLES_OF_A_CUT = 10
 REFERENCE_SAMPLES = 5  # the latest samples of the better end say how fast the machine is now
 SIGNIFICANT = 3.0  # standard errors
+SIGNIFICANT_STEP = 3.5  # stricter, because a build is blamed on it
+SIGNIFICANT_BY_RANK = 2.6  # five pairs without overlap reach it
 DECISIVE_LOG_ODDS = 5.0
 ATTEMPTS = 2
 FLAT = 0.05  # a position within this share of the whole change from an end lies outside a gradual drift
@@ -103,7 +105,7 @@ class MetricSearch:
         while True:
             self._narrow(lambda: self._reference() + self.change / 2, care)
             try:
-                return self._confirm(*self.window)
+                return self._confirm(*self.window, care)
             except UntestableError as side:
                 if side.position in self.ends:
                     raise
@@ -145,19 +147,21 @@ class MetricSearch:
             if clear or len(values) >= MOST_SAMPLES_OF_A_CUT:
                 return lean >= 0, clear
 
-    def _confirm(self, low: int, high: int) -> Conclusion | Reason:
+    def _confirm(self, low: int, high: int, care: int) -> Conclusion | Reason:
         """Measure the two sides afresh. They must differ by half the whole change, and by more than noise."""
         self.purpose = "confirm"
         sides: Sides = {position: [] for position in reversed(self.problem.sides(low, high))}
         worse, better = sides.values()
-        fewest = max(FEWEST_CONFIRMING_PAIRS, self.problem.confirm_passing, self.problem.confirm_failing)
+        fewest = max(FEWEST_CONFIRMING_PAIRS * care, self.problem.confirm_passing, self.problem.confirm_failing)
         while True:
             self.samples.take_pair(sides)
             pairs = len(worse)
             if pairs < fewest:
                 continue
-            step, error = shift(better, worse), self.samples.noise.error(pairs, pairs)
-            surplus, significant = step - self.change / 2, step > SIGNIFICANT * error
+            step, noise = shift(better, worse), self.samples.noise
+            surplus, error = step - self.change / 2, noise.error(pairs, pairs)
+            holds_by_rank = not noise.wild or rank_score(better, worse) >= SIGNIFICANT_BY_RANK
+            significant = step > SIGNIFICANT_STEP * error and holds_by_rank
             last_chance = pairs >= MOST_PAIRS
             if significant and surplus >= (0 if last_chance else 1.5 * error):
                 if not self._straddles_threshold(sides):
@@ -182,11 +186,11 @@ class MetricSearch:
         if doubt == "budget":
             notes = ["The metric is too noisy to tell in which step it changed."]
         elif threshold is None:
-            notes = ["No single step holds half of the whole change."]
+            notes = ["No single step was found that holds half of the whole change."]
         else:
             self._narrow(lambda: threshold, care=1)
             notes = [
-                "No single step both crosses the threshold and holds half of the whole change.",
+                "No single step was found that crosses the threshold and holds half of the whole change.",
                 f"The metric crosses the threshold between {{{self.supported[0]}}} and {{{self.supported[1]}}}.",
             ]
         return Conclusion("range", doubt, *self._drift(), levels=self.samples.levels(self.ends), notes=tuple(notes))

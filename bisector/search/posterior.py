@@ -22,8 +22,8 @@ HEAVIEST_GAP = 20
 LONGEST_BURST = 16
 BURSTS = np.array([1, 2, 4, 8, LONGEST_BURST])
 
-_RATE_PRIOR = GOOD_PRIOR[:, None] * (GOOD_RATES[:, None] * LEAST_CONTRAST <= BAD_RATES)
-_RATE_PRIOR *= BAD_PRIOR / _RATE_PRIOR.sum(axis=0)
+RATE_PRIOR = GOOD_PRIOR[:, None] * (GOOD_RATES[:, None] * LEAST_CONTRAST <= BAD_RATES)
+RATE_PRIOR *= BAD_PRIOR / RATE_PRIOR.sum(axis=0)
 _GOOD_LOGS = np.log([1 - GOOD_RATES, GOOD_RATES])
 _BAD_LOGS = np.log([1 - BAD_RATES, BAD_RATES])
 _GOOD_STREAKS = (1 - GOOD_RATES[:, None]) ** np.arange(LONGEST_BURST + 1)
@@ -55,7 +55,7 @@ class Posterior:
         log_good, log_bad = before @ _GOOD_LOGS, (self.counts.sum(axis=0) - before) @ _BAD_LOGS
         top_good, top_bad = log_good.max(axis=1), log_bad.max(axis=1)
         good, bad = np.exp(log_good - top_good[:, None]), np.exp(log_bad - top_bad[:, None])
-        good, bad = good * (bad @ _RATE_PRIOR.T), bad * (good @ _RATE_PRIOR)
+        good, bad = good * (bad @ RATE_PRIOR.T), bad * (good @ RATE_PRIOR)
         total = bad.sum(axis=1) + _TINY
         log_mass = self._log_prior + top_good + top_bad + np.log(total)
         mass = np.exp(log_mass - log_mass.max())

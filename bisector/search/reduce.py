@@ -56,6 +56,9 @@ def _collect_needed(trials: _Trials[T]) -> None:
     while length and not trials(needed):
         length = _shortest_prefix(trials, needed, length) - 1
         needed.append(length)
+        # Items that only keep a mixture working look needed too, and can hide one that is enough alone.
+        if None in trials.seen.values() and trials([length]):
+            return
 
 
 def _shortest_prefix(trials: _Trials[T], needed: list[int], flipping: int) -> int:

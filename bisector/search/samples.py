@@ -31,13 +31,10 @@ class Samples:
         # No costs: they change between calls, and the search must take the same path each time it is played.
         self.terrain = Terrain(problem.excluded)
         self.values: dict[int, list[float]] = {}
+        self.noise = Noise()
         self._records: dict[int, Record] = {}
         self._runs = runs
         self._cursor = problem.confirm_from
-
-    @property
-    def noise(self) -> Noise:
-        return Noise.of(self.values.values())
 
     def take(self, position: int) -> float:
         """A sample made after all those taken so far, signed so that higher is worse."""
@@ -47,6 +44,8 @@ class Samples:
             if run.verdict == "fail" or (run.verdict == "pass" and run.value is not None and not math.isnan(run.value)):
                 record.add(self._cursor, "pass")
                 value = TIMEOUT if run.value is None else max(min(self._sign * run.value, TIMEOUT), -TIMEOUT)
+                if position in self.values:
+                    self.noise.add(self.values[position][-1], value)
                 self.values.setdefault(position, []).append(value)
                 return value
             record.add(self._cursor, "unusable" if run.verdict == "unusable" else "other_failure")
