@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from packaging.version import Version
@@ -19,6 +20,9 @@ def add_builds(draft: Draft, claims: Sequence[Claim], text: str) -> None:
     own = _field(text, r"(?i:PyTorch version)(?: \(e\.g\., 1\.0\))?: *([\w.+]+)", parse_build_spec)
     own = own or _field(text, r"\[pip3?\] torch==([\w.+]+)", parse_build_spec)
     good, bad = _ends(claims, own)
+    if good and bad and _is_before(bad.build, good.build):
+        draft.notes.append("The good build is later than the bad one, so the search looks for the fix. Is that meant?")
+        good = replace(good, inferred=True)
     if good:
         (draft.guess if good.inferred else draft.found)("good", str(good.build), _why(good, "works"))
     else:
@@ -27,8 +31,6 @@ def add_builds(draft: Draft, claims: Sequence[Claim], text: str) -> None:
         (draft.guess if bad.inferred else draft.found)("bad", str(bad.build), _why(bad, "fails"))
     else:
         draft.missing.append("bad: no published version is said to fail. Name one, or the latest is taken")
-    if good and bad and _is_before(bad.build, good.build):
-        draft.notes.append("The good build is later than the bad one, so the search looks for the fix.")
     ends = [claim.build for claim in (good, bad) if claim]
     _add_python(draft, text)
     _add_variant(draft, text, own, ends)

@@ -23,9 +23,10 @@ _SUCCESS = r"(?:work(?!a|er|fl|sp)|pass(?:es|ed|ing)?\b|fine\b|good\b|ok(?:ay)?\
 _FILLER = r"(?: (?!work|pass|and\b)[\w']{1,12}){0,3}?"
 _CUES = re.compile(
     rf"(?P<denied>{_NOT}(?: \w{{1,12}}){{0,2}}? (?:{_SUCCESS}|run))"
-    rf"|(?P<good>(?:{_NOT}|\bno|\bwithout){_FILLER} (?:{_TROUBLE}|exist|see|the case)\w*(?: \w{{1,4}} {_TROUBLE}\w*)?"
-    rf"|\b{_SUCCESS}|\b(?:goes|went) away|\b(?:runs|ran)\W?$|\bdisappear|\b(?:re)?solve[sd]|\bfixes|[✅✔✓])"
-    rf"|(?P<bad>\b{_TROUBLE}|\b\w{{1,30}}error\b|\bintroduced|[❌✗✘])"
+    rf"|(?P<good>(?:{_NOT}|\bno|\bwithout){_FILLER} (?:{_TROUBLE}|exist|see|show|there|trigger|the case)\w*"
+    rf"(?: \w{{1,4}} {_TROUBLE}\w*)?|\bunaffected|\bcomplete[sd]\b|\b(?:runs|ran)(?=\W?$| (?:in|on|with|under)\b)"
+    rf"|\b{_SUCCESS}|\b(?:goes|went) away|\bdisappear|\b(?:re)?solve[sd]|\bfixes|[✅✔✓])"
+    rf"|(?P<bad>\b{_TROUBLE}|\b\w{{1,30}}error\b|\b(?:introduced|new in|die[sd]|(?:see|get)\w* (?:it|this))\b|[❌✗✘])"
 )
 _CLAUSES = re.compile(r"[.!?] |;|\b(?:but|while|whereas|however|although|though|yet|unlike)\b")
 _BEFORE_TORCH = re.compile(
@@ -129,6 +130,8 @@ def _side_of_move(before: str, after: str) -> bool | None:
     if move and re.search(rf"\bto{name}$", before) and not _CUES.search(before[move.end() :]):
         cured = not downwards and re.search(r"\b(?:fix|solve|resolve)", after)
         return downwards or bool(cured)
+    if "regress" in before + after and (re.match(r" ?(?:->|→)", after) or re.search(r"(?:->|→) ?$", before)):
+        return after.lstrip().startswith(("->", "→"))
     if move and re.search(rf"\bfrom{name}$", before):
         return not downwards
     return None

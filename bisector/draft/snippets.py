@@ -46,7 +46,9 @@ def find_snippets(blocks: Sequence[Block]) -> tuple[list[Snippet], list[str]]:
     lead_in = ""
     for block in blocks:
         lines = _without_tracebacks(block.lines)
-        given = [*_one_liners(lines), *_session(lines)]
+        # Whole code may hold a prompt or a command itself, in a string.
+        is_whole = block.fenced and _is_code(parse(_without_magics(lines)))
+        given = [] if is_whole else [*_one_liners(lines), *_session(lines)]
         snippets += [Snippet(code, True, lead_in) for code in given]
         if not block.fenced:
             bare, rest = _bare(lines)

@@ -149,6 +149,11 @@ def test_the_launch_follows_from_the_code(drafted, code, launch):
     assert (repro.stages[0].launcher, repro.stages[0].nproc, repro.device, repro.gpus) == launch
 
 
+def test_a_prompt_in_a_docstring_is_part_of_the_code(drafted):
+    code = 'import torch\ndef f():\n    """\n    >>> torch.ones(1)\n    """\nf()\n'
+    assert drafted(f"```\n{code}```")[1] == code
+
+
 def test_a_fragment_says_what_it_lacks(drafted):
     repro, _, output = drafted("```\nimport numpy, odd_package\ntorch.save(weights, 'w.pt')\n```")
     assert repro.requirements == ("numpy",)
