@@ -13,7 +13,7 @@ MAX_BYTES = 2**20
 
 _COLOURS = re.compile(r"[\x1b\ufffd]\[[0-9;]{0,20}[A-Za-z]")
 _UNSEEN = re.compile(
-    "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
 _FENCE = re.compile(r"(?:[-*] |\d\. )?(`{3,}+|~{3,}+(?=\w*$))(.*)")
 _TEMPLATE_HEADING = re.compile(r"(?i)(describe the bug|bug|(issue )?description|bug report|summary|to reproduce)\W*")
@@ -45,7 +45,7 @@ def is_url(source: str) -> bool:
 
 
 def clean(text: str) -> str:
-    """Drop all that a reader cannot see, so that the script which is reviewed is the script which runs."""
+    """Drop control and direction marks, so that the script which is reviewed is the script which runs."""
     text = _COLOURS.sub("", re.sub(r"\r\n?", "\n", text)).replace("\xa0", " ")
     return _without_html_comments(_UNSEEN.sub("", text))
 
