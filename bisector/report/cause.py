@@ -17,7 +17,7 @@ _KINDS = {
 def cause_section(result: Result) -> Section:
     cause = result.cause
     blocks: list[Block] = [Paragraph(line(cause.summary or _KINDS[cause.kind]))] if cause else []
-    facts = [("Culprit", line(*_commit(result.culprit)))] if result.culprit else []
+    facts = [("Culprit", line(*_commit(result.culprit, digits=None)))] if result.culprit else []
     if facts := facts + list(_facts(cause) if cause else ()):
         blocks.append(Facts(facts))
     if cause and cause.diff:
@@ -31,13 +31,13 @@ def suspects_section(result: Result) -> Section:
     """Guesses are shown only while there is no proof."""
     if result.culprit or not result.suspects:
         return Section("Suspects", [])
-    rows = [(line(*_commit(suspect)), line(suspect.why)) for suspect in result.suspects]
+    rows = [(line(*_commit(suspect, digits=12)), line(suspect.why)) for suspect in result.suspects]
     caution = Paragraph(line("The likeliest first. None of these is proven."))
     return Section("Suspects", [caution, Table(("Commit", "Why"), rows)], weight=2)
 
 
-def _commit(commit: Commit) -> Iterator[str | Span]:
-    yield from (mono(commit.commit[:12], commit.url), " ", commit.title)
+def _commit(commit: Commit, digits: int | None) -> Iterator[str | Span]:
+    yield from (mono(commit.commit[:digits], commit.url), " ", commit.title)
     if commit.pr and f"#{commit.pr}" not in commit.title:
         yield f" (#{commit.pr})"
     if commit.author:

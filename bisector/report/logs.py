@@ -1,12 +1,11 @@
 """Read the logs that a page embeds, within a fixed budget."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from bisector.model.result import ProbeRow, Result
-from bisector.report.text import cut_middle
+from bisector.report.text import cut_middle, natural_order
 
 _LOG_BYTES = 48_000
 _PAGE_CHARACTERS = 2_000_000
@@ -33,15 +32,11 @@ def embedded_logs(result: Result, folder: Path | None) -> list[RunLogs]:
     ends = {end.version for end in (result.before, result.after) if end}
     left = _PAGE_CHARACTERS
     for run in sorted(runs, key=lambda run: run.row.version not in ends):
-        for name in sorted(run.row.logs, key=_natural):
+        for name in sorted(run.row.logs, key=natural_order):
             path = run.row.logs[name]
             run.texts[name] = _read(folder, path) if left > 0 else f"[Left out to keep this page small. See {path}]"
             left -= len(run.texts[name])
     return runs
-
-
-def _natural(name: str) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(6), name)
 
 
 def _read(folder: Path, name: str) -> str:

@@ -25,7 +25,7 @@ def to_markdown(sections: Sequence[Section], limit: int | None = None) -> str:
     sizes = [min(len(text), limit) for text in texts]
     while any(texts) and len(_join([*texts, notice])) > limit:
         index = max(range(len(texts)), key=lambda i: len(texts[i]) / sections[i].weight)
-        sizes[index] = sizes[index] * 3 // 4
+        sizes[index] = sizes[index] // 2 if len(texts[index]) > 2 * limit else sizes[index] * 3 // 4
         texts[index] = _section(shorten(sections[index], sizes[index])) if sizes[index] >= _SMALLEST else ""
     return _join([*texts, notice])
 
@@ -43,7 +43,7 @@ def inline(spans: Line) -> str:
         elif span.mono:
             pieces.append((True, span.text))
         else:
-            words = re.split("( )", span.text)
+            words = re.split("( )", span.text) if _LIVE_WORD.search(span.text) else [span.text]
             pieces += [(True, word) if _LIVE_WORD.search(word) else (False, _escape(word)) for word in words if word]
     # Code spans that touch would run their backticks together.
     runs = itertools.groupby(pieces, key=lambda piece: piece[0])
@@ -53,21 +53,22 @@ def inline(spans: Line) -> str:
 
 
 def code_span(text: str) -> str:
-    ticks = "`" * (_longest_ticks(text) + 1)
+    text, ticks = _quotable(text, shortest=1)
     padding = " " if len(ticks) > 1 else ""
     return f"{ticks}{padding}{text}{padding}{ticks}" if text else ""
 
 
 def fenced(text: str, language: str = "text") -> str:
-    text = clean(text).strip("\n")
-    # Parsers give up on very long fences, so very long runs are broken instead of outdone.
-    text = re.sub("`{40}", "\\g<0> ", text)
-    fence = "`" * max(3, _longest_ticks(text) + 1)
+    text, fence = _quotable(clean(text).strip("\n"), shortest=3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def _longest_ticks(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
+def _quotable(text: str, shortest: int) -> tuple[str, str]:
+    """The text, and a run of backticks longer than any in it."""
+    # Parsers give up on very long runs, so those are broken instead of outdone.
+    text = re.sub("`{40}(?=`)", r"\g<0> ", text)
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    return text, "`" * max(shortest, longest + 1)
 
 
 def _escape(text: str) -> str:

@@ -128,7 +128,7 @@ def _facts(result: Result) -> Iterator[tuple[str, Line]]:
 
 def _build(build: BuildRef) -> Line:
     date = f" of {build.date}" if build.date else ""
-    return line(mono(build.version), date, *((", commit ", mono(build.commit[:12])) if build.commit else ()))
+    return line(mono(build.version), date, *((", commit ", mono(build.commit)) if build.commit else ()))
 
 
 def _metric(metric: MetricChange) -> Line:

@@ -8,6 +8,7 @@ from bisector.report.logs import embedded_logs
 from bisector.report.outline import effort, outline, title
 from bisector.report.page import page_environment
 from bisector.report.plot import Sample, metric_plot
+from bisector.report.text import natural_order
 
 
 @dataclass
@@ -52,7 +53,7 @@ def _stops(result: Result) -> list[Stop]:
         runs.setdefault(row.version, []).append((number, row))
     roles = {end.version: role for role, end in (("before", result.before), ("after", result.after)) if end}
     stops: list[Stop] = []
-    for version in result.timeline or runs:
+    for version in result.timeline or sorted(runs, key=natural_order):
         if version not in runs and stops and not stops[-1].runs:
             stops[-1].versions.append(version)
         else:

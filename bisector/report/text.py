@@ -36,6 +36,11 @@ def web_url(url: str | None) -> str | None:
     return url if url and re.fullmatch(r"https?://[A-Za-z0-9._~:/?#@!$&*+,;=%-]+", url) else None
 
 
+def natural_order(name: str) -> str:
+    """A sort key that puts rank2 before rank10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), name)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 

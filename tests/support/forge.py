@@ -9,7 +9,7 @@ from bisector.github.transport import Transport
 
 
 class Forge:
-    """Subclasses give `api_url`, `tokens` for the accounts "bot" and "person", and `new_repo()`, where both may push."""
+    """Subclasses give `api_url`, `tokens` for "bot" and "person", and `new_repo()`, where both may push."""
 
     def environment(self, account="bot"):
         return {"GITHUB_API_URL": self.api_url, "GITHUB_TOKEN": self.tokens[account]}
