@@ -67,7 +67,7 @@ _TABLE = (
     _row(
         "port",
         r"[Aa]ddress already in use|EADDRINUSE",
-        "A port is in use. Stop the process that holds it, or let the launcher choose: set no MASTER_PORT in the script.",
+        "A port is in use. Stop the process that holds it, or leave MASTER_PORT to the launcher.",
         transient=True,
     ),
     _row(

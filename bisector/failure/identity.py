@@ -77,10 +77,17 @@ def _alike(a: Words, b: Words) -> bool:
         return False
     if shared >= min(len(_first_sentence(a)), len(_first_sentence(b))):
         return True
+    if a[shared - 1] == "," and shared > 5:
+        return True
+    return shared >= 4 and _reworded(_first_sentence(tail_a), _first_sentence(tail_b))
+
+
+def _reworded(a: Words, b: Words) -> bool:
     # A word or two swapped for others is another subject ("forward", "backward"), not another wording.
-    swapped = len(tail_a) == len(tail_b) and sum(x != y for x, y in zip(tail_a, tail_b, strict=True)) <= 2
-    shortest = min(len(_first_sentence(tail_a)), len(_first_sentence(tail_b)))
-    return not swapped and shared >= 4 and 2 <= shortest <= shared
+    if len(a) == len(b) and sum(x != y for x, y in zip(a, b, strict=True)) <= 2:
+        return False
+    fewer, more = sorted(({word[:5].lower() for word in tail if len(word) > 3} for tail in (a, b)), key=len)
+    return len(fewer & more) * 2 > len(fewer)
 
 
 def _code(frame: Frame) -> str:

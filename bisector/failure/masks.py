@@ -12,10 +12,10 @@ _VARYING = [
     for pattern, mask in (
         (r"\w{2,10}://\S+", "<path>"),
         (
-            r"(?<![\w.+@~-])(?:[A-Za-z]:\\|[\w.+@~-]*+/(?=[\w.+@~-]++[/.]\w)|\.{0,2}/(?=\w))[\w.+@~=/\\-]*[\w/]",
+            r"(?<![\w.+@~-])(?:[A-Za-z]:\\|\.{0,2}/(?=\w))[\w.+@~=/\\-]*[\w/]",
             "<path>",
         ),
-        (rf"(?<![\w.+-]){_SOURCE}\b(?=\"?:\d)", "<path>"),
+        (rf"(?<![\w./+-])(?:(?:[\w.+-]++/)++{_SOURCE}\b|{_SOURCE}(?=\"?:\d))", "<path>"),
         (r"[\"']?<path>[\"']?(?::\d+)*", "<path>"),
         (r" at <path>,? please report a bug to PyTorch\.?", ""),
         (r"^\[(?:enforce fail at )?<path>\][ .]*", ""),
@@ -30,8 +30,8 @@ _NUMBER = re.compile(
     r"[-+]?(?:(?<![\w#])(?<![A-Za-z]\.)[\d#]+(?:\.[\d#]*)?(?:e[-+]?\d+)?(?:x[\d#]+)*|\b(?:nan|inf)\b)"
     r"(?: ?(?:[KMGT]i?B|bytes?|[mun]?s)\b)?|(?<=rank)\d+"
 )
-_NUMBERS = re.compile(r"#(?:[\s,\[\]().]*+#)+,?")
-_WORD = re.compile(r"'[^'\s]+'|\"[^\"\s]+\"|<\w+>|\w+(?:(?:\.|::)\w+)*|#|[.!?;](?= |$)|[<>=!]=?")
+_NUMBERS = re.compile(r"#(?:[\s,\[\]().]*+#)*(?:,(?=\)))?")
+_WORD = re.compile(r"'[^'\s]+'|\"[^\"\s]+\"|<\w+>|\w+(?:(?:\.|::)\w+)*|#|[.!?;,](?= |$)|[<>=!]=?")
 SENTENCE_ENDS = frozenset(".!?;")
 
 
@@ -55,7 +55,7 @@ def masked_words(message: str, *, keep_small_numbers: bool = False) -> tuple[str
         )
         text = _NUMBERS.sub("#", text)
     words = _WORD.findall(text)
-    while words and words[-1] in SENTENCE_ENDS:
+    while words and words[-1] in {*SENTENCE_ENDS, ","}:
         words.pop()
     return tuple(word.replace('"', "'") for word in words)
 

@@ -29,7 +29,7 @@ def diagnose_log(lines: Iterable[str]) -> Diagnosis:
 def diagnose_stream(pieces: Iterable[str]) -> Diagnosis:
     """The same for text that is cut anywhere, so that even one endless line is never held whole."""
     log = read_log(pieces, pasted=True)
-    failures = distinct(_failures(log))
+    failures = distinct(_failures(log.trusting_marks() if log.marks_uncaught else log))
     return Diagnosis(failures, fault=fault_behind(failures, (line.text for line in log.lines)))
 
 

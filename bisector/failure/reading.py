@@ -1,7 +1,7 @@
 """Everything that one log holds, and the choice among failures that runs and pasted logs share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bisector.failure.crashes import read_crashes
 from bisector.failure.excerpt import excerpt
@@ -33,6 +33,18 @@ class Reading:
     def of_rank(self, rank: int | None) -> "Reading":
         lines = [line for line in self.lines if line.rank == rank]
         return Reading(lines, [seen for seen in self.sightings if seen.stream == rank])
+
+    @property
+    def marks_uncaught(self) -> bool:
+        return any(seen.uncaught and seen.failure.kind == "exception" for seen in self.sightings)
+
+    def trusting_marks(self) -> "Reading":
+        """Where torch marks the tracebacks that end a rank, those without the mark were handled."""
+        sightings = [
+            replace(seen, standing="caught") if seen.standing == "fatal" and not seen.uncaught else seen
+            for seen in self.sightings
+        ]
+        return Reading(self.lines, sightings)
 
     def tail(self) -> list[str]:
         """The program's last lines, less those of loggers and warnings unless there are no others."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from bisector.failure.crashes import stack_frames
 from bisector.failure.endings import ending, last_exception
@@ -17,6 +18,7 @@ from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis, RunOutput
 
 _UNTESTABLE = 125
+_DECLINED = f"exit {_UNTESTABLE}"
 _NO_TESTS = 5  # pytest, and unittest from Python 3.12
 _MOST_RANKS = 256
 
@@ -46,16 +48,18 @@ def diagnose_run(output: RunOutput) -> Diagnosis:
     failures = _failures(run)
     if declined := _declined(run, failures):
         return declined
-    return _failed(run, failures)
+    return _failed(run, [failure for failure in failures if failure.type != _DECLINED])
 
 
 def _read(output: RunOutput) -> _Run:
     main = read_log([output.main_log])
-    exits = read_exits(main.lines)
+    exits = dict(islice(read_exits(main.lines).items(), _MOST_RANKS))
     ranks = {rank: read_log([log]) for rank, log in sorted(output.rank_logs.items())}
     if not ranks and exits:
         labelled = sorted({line.rank for line in main.lines if line.rank is not None})[:_MOST_RANKS]
         ranks = {rank: main.of_rank(rank) for rank in labelled}
+    if any(log.marks_uncaught for log in ranks.values()):
+        ranks = {rank: log.trusting_marks() for rank, log in ranks.items()}
     return _Run(output, main, ranks, exits)
 
 
@@ -71,9 +75,8 @@ def _untestable(log: Reading | None) -> Diagnosis:
 
 def _declined(run: _Run, failures: list[Failure]) -> Diagnosis | None:
     """A rank that exits 125 takes the others down with it, unless one of them had failed by itself."""
-    marker = f"exit {_UNTESTABLE}"
-    ranks = [failure.rank for failure in failures if failure.type == marker]
-    others = [failure for failure in failures if failure.type != marker and role_of(failure) == Role.CAUSE]
+    ranks = [failure.rank for failure in failures if failure.type == _DECLINED]
+    others = [failure for failure in failures if failure.type != _DECLINED and role_of(failure) == Role.CAUSE]
     if not ranks or others:
         return None
     return _untestable(run.ranks.get(ranks[0]) if ranks[0] is not None else None)
@@ -98,7 +101,7 @@ def _failures(run: _Run) -> list[Failure]:
 def _rank_ending(run: _Run, rank: int, code: int) -> list[Failure]:
     log = run.ranks.get(rank, Reading([], []))
     if code == _UNTESTABLE:
-        return [Failure(kind="exit", type=f"exit {code}", message="", rank=rank)]
+        return [Failure(kind="exit", type=_DECLINED, message="", rank=rank)]
     return _on_rank(ending(log, code), rank)
 
 
@@ -137,7 +140,7 @@ def _with_unlabelled(run: _Run, failures: list[Failure]) -> list[Failure]:
 def _when(run: _Run, failure: Failure) -> float:
     if failure.rank in run.output.first_error_at and failure.kind != "exit":
         return run.output.first_error_at[failure.rank]
-    if failure.kind == "signal":
+    if failure.kind == "signal" and (failure.frames or failure.type != "SIGABRT"):
         return -math.inf  # a silent death is noticed by the others only afterwards
     printed = (seen.position for seen in run.main.sightings if seen.failure.traceback == failure.traceback)
     return next(printed, math.inf) if not run.output.rank_logs else math.inf

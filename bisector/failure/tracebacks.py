@@ -19,6 +19,7 @@ NOISE = re.compile(
 
 _FRAME = re.compile(r'( *)File "([^"]+)", line (\d{1,9})(?:, in (.+))?$')
 _NAMED_AS_ERROR = re.compile(r"(?:Error|Exception|Interrupt|Exit|Iteration|Unsupported|Failed)$")
+_CLASS_NAME = re.compile(r"[A-Z][a-z]|\.\w+$")
 _LONE_LEAD = re.compile(r"\s*(?:E +|(?:FAILED|ERROR) \S+(?: [^-]+)? - |##\[error\]|\S+\.py:\d+: )?")
 _MESSAGE_END = re.compile(
     r'[=-]{20}|"""$|```|##\[|Fatal Python error|terminate called|Exception (?:ignored|in thread)|Process \S+:$'
@@ -159,8 +160,9 @@ class _Reader:
         found = EXCEPTION.match(bare)
         named = found and _NAMED_AS_ERROR.search(found[1])
         # Another process may print between the lines, and a paste may have lost its indentation.
-        shaped = found and current.frames and indent < self.indent and re.search(r"[A-Z][a-z]|\.\w+$", found[1])
-        if found and ((named and (indent <= self.indent)) or (shaped and self.recent[2].startswith(" "))):
+        follows = current.frames and indent < self.indent and self.recent[2].startswith(" ")
+        classlike = found and follows and (_CLASS_NAME.search(found[1]) or found[1] in current.frames[-1].code)
+        if found and ((named and indent <= self.indent) or classlike):
             self._name(current, found[1], found[2] or "")
             self._print(text)
         elif bare and indent >= self.indent:

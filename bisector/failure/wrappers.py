@@ -19,7 +19,8 @@ _SPAWNED_EXIT = re.compile(r"process (\d{1,6}) terminated with exit code (\d{1,3
 _LOST_PEER = re.compile(
     r"Connection (?:closed|reset) by (?:remote )?peer|Broken pipe|Connection was likely closed|failed to recv, got 0"
     r"|remote process exited|ncclRemoteError|NCCL communicator was aborted|Socket (?:unexpectedly )?closed"
-    r"|(?:gloo|connectFullMesh).{0,200}Connection refused|Application timeout caused pair closure",
+    r"|(?:gloo|connectFullMesh).{0,200}Connection refused|Application timeout caused pair closure"
+    r"|terminate called without an active exception",
     re.IGNORECASE,
 )
 _WAITED = re.compile(
