@@ -1,6 +1,6 @@
 """Time and memory of `bisect explain` on large logs of several shapes, beside a plain loop over their lines.
 
-Each shape is run at a quarter of the size too: reading is linear if four times the text takes at most four times as long.
+Each shape is run at a quarter of the size too: linear reading takes at most four times as long for the whole.
 """
 
 import argparse

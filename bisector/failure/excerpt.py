@@ -28,6 +28,7 @@ _SIGNS = tuple(
         r"##\[error\]",
     )
 )
+_ZEROS = str.maketrans("123456789", "000000000")
 _NUMBER = re.compile(r"\d[\da-fx.]*")
 
 
@@ -64,8 +65,10 @@ def _new_signs(text: str, seen: list[set[str]]) -> list[int]:
     for sign, shapes in zip(_SIGNS, seen, strict=True):
         if len(shapes) >= _MOST_PER_SIGN:
             continue
-        found = list(dict.fromkeys(sign.findall(text)))
-        for line, shape in zip(found, _NUMBER.sub("", "\n".join(found)).split("\n"), strict=False):
+        found = sign.findall(text)
+        # Repeats that differ only in their digits are dropped in bulk.
+        for zeroed, line in dict(zip("\n".join(found).translate(_ZEROS).split("\n"), found, strict=False)).items():
+            shape = _NUMBER.sub("", zeroed)
             if shape not in shapes and len(shapes) < _MOST_PER_SIGN:
                 shapes.add(shape)
                 spots.append(text.find(line))

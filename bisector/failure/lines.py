@@ -12,6 +12,7 @@ _COLOUR = re.compile(
     r"|(?:[\ufffd\u241b\u2190?]|\^\[|\\x1b|\\033|\\u001b|\\e|ESC|#033)?\[\d{1,2}(?:;\d{1,3}){0,9}m(?![\w ]?\])"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]")
+_EMPTY_LINES = re.compile(r"\n\n\n\n+")
 _STAMP = r"(?:[^\t]{1,200}\t[^\t]{1,200}\t)?\[?\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:?\d\d)\]? ?"
 _RANK = re.compile(r"\[default(\d{1,6})\]:|\[rank(\d{1,6})\]: ?|\[\d{1,6},(\d{1,6})\]<std(?:out|err)>:")
 _LEAD = re.compile(rf"(?:{_STAMP})?")
@@ -33,7 +34,7 @@ def plain(text: str) -> str:
 
 
 def split_lines(text: str) -> list[Line]:
-    texts = [_unstamped(_shortened(line)) for line in plain(text).split("\n")]
+    texts = [_unstamped(_shortened(line)) for line in _EMPTY_LINES.sub("\n" * 4, plain(text)).split("\n")]
     prefix = _learn_prefix(texts)
     return [_line(text, prefix) for text in texts]
 

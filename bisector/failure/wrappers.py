@@ -61,7 +61,8 @@ def failure_of(traceback: Traceback) -> Failure:
     family = [(member, link) for member, link in family if member.type]
     telling, carrier = min(family, key=lambda pair: _dullness(*pair))
     others = [_described(member) for member, _ in family if member is not telling]
-    frames = telling.frames if telling is carrier else carrier.frames + telling.frames
+    path = {id(member): member for member in (traceback, carrier, telling)}
+    frames = [frame for member in path.values() for frame in member.frames]
     ranks = [member.rank for member in [telling, *carrier.nested, traceback] if member.rank is not None]
     return _unspawned(
         Failure(
