@@ -12,7 +12,7 @@ from bisector.replay.folder import ANSWER, INDEX, REPOSITORY, write_replay
 from bisector.replay.plan import DEFAULT_NIGHTS, Plan
 from bisector.replay.wheel import KNOWN_TO_FIT
 
-_REPRO = "local_state_dict.yaml"
+_REPRO = "repros/local_state_dict.yaml"  # shipped, so it is found from any folder
 
 
 @click.command()
@@ -34,17 +34,10 @@ def command(folder: Path, wheel: Path | None, nights: int, settings: Settings) -
     )
     sources = ["--nightly-index", str(folder / INDEX), "--pytorch-repo", str(folder / REPOSITORY)]
     window = [] if nights == DEFAULT_NIGHTS else ["--bad", str(plan.days[-1])]
-    click.echo(shlex.join(["bisect", "run", str(_repro()), *sources, *window]))
+    click.echo(shlex.join(["bisect", "run", _REPRO, *sources, *window]))
     return 0
 
 
 def _show(event: Event) -> None:
     if isinstance(event, Note):
         click.echo(event.text, err=True)
-
-
-def _repro() -> Path:
-    """The repro's path from here: in a checkout, or else where it was installed."""
-    package = Path(__file__).parents[1]
-    places = (Path("repros"), package / "shipped", package.parent / "repros")
-    return next((place / _REPRO for place in places if (place / _REPRO).is_file()), places[0] / _REPRO)
