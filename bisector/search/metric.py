@@ -138,12 +138,12 @@ class MetricSearch:
             if len(values) % 2:
                 self.samples.take(self.better_end)
             values.append(self.samples.take(position))
-            if len(values) < 2 * care:
-                continue
             level = cutoff()
+            # A disturbance makes a run worse, hardly ever better, so one good sample can be enough.
+            votes = 1 if care == 1 and max(values) < level else 2 * care
             lean = sum(max(min(value - level, limit), -limit) for value in values)
             lead = sum(1 if (value >= level) == (lean >= 0) else -1 for value in values)
-            clear = lead >= 2 * care and abs(lean) * self.change >= DECISIVE_LOG_ODDS * self.samples.noise.sigma**2
+            clear = lead >= votes and abs(lean) * self.change >= DECISIVE_LOG_ODDS * self.samples.noise.sigma**2
             if clear or len(values) >= MOST_SAMPLES_OF_A_CUT:
                 return lean >= 0, clear
 
