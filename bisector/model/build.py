@@ -28,6 +28,7 @@ class Build:
     variant: str
     date: dt.date | None = None  # nightlies only
     wheel: Wheel | None = None  # None where nothing was published for this Python and variant
+    pins: tuple[tuple[str, str], ...] = ()  # dependencies held at the versions of the boundary's other side
 
     @property
     def public(self) -> Version:

@@ -41,6 +41,7 @@ class Observation(BaseModel):
     suspicion: MachineFault | None = None
     seconds: float = 0.0
     metrics: dict[str, float] = {}
+    lasting: bool = True  # False for what a later command must try again, such as a failed install
     crowded: bool = False  # other work of ours ran beside it
     host: str = ""
     logs: dict[str, str] = {}  # "rank0", "launcher", "stage2-rank0", ...

@@ -1,0 +1,12 @@
+"""The database's layout. Its version is the number of migrations applied: add to the list, and never edit it."""
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE observations (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL, reusable INTEGER NOT NULL, data BLOB NOT NULL
+        )""",
+        "CREATE INDEX observations_by_key ON observations (key)",
+        "CREATE TABLE runs (id TEXT PRIMARY KEY, saved REAL NOT NULL, folder TEXT NOT NULL, data BLOB NOT NULL)",
+        "CREATE TABLE facts (kind TEXT NOT NULL, key TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (kind, key))",
+    ),
+)
