@@ -1,0 +1,1 @@
+"""Indexes, what they publish, and the wheel cache."""

@@ -1,0 +1,66 @@
+"""What a wheel says about itself. It is read as a zip file; none of its code runs."""
+
+import re
+import zipfile
+import zlib
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
+from pathlib import Path, PurePosixPath
+
+_LARGEST_TEXT = 2**22
+
+
+@dataclass(frozen=True)
+class WheelFacts:
+    filename: str
+    sha256: str
+    size: int
+    unpacked_size: int
+    version: str
+    requires: tuple[str, ...]
+    git_version: str | None = None  # None where the build does not know
+
+
+def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:
+    """Raises ValueError with the reason if this is not a sound wheel."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+            if escaping := [name for name in names if name.startswith("/") or ".." in name.split("/")]:
+                raise ValueError(f"it holds a path that leads outside its folder: {escaping[0]!r}")
+            metadata = [name for name in names if name.endswith("METADATA") and _is_dist_info(name)]
+            if not metadata:
+                raise ValueError("it has no METADATA")
+            version, requires = read_metadata(_text(archive, metadata[0]))
+            version_file = _text(archive, "torch/version.py") if "torch/version.py" in names else b""
+            unpacked = sum(member.file_size for member in archive.infolist())
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise ValueError(f"it is not a sound zip file ({error})") from None
+    commit = re.search(rb"""^git_version\b.*=\s*['"]([0-9a-f]{40})['"]""", version_file, re.MULTILINE)
+    git_version = commit[1].decode() if commit else None
+    return WheelFacts(filename, sha256, path.stat().st_size, unpacked, version, requires, git_version)
+
+
+def read_metadata(text: bytes) -> tuple[str, tuple[str, ...]]:
+    """The version and the requirements."""
+    headers = BytesHeaderParser().parsebytes(text)
+    return str(headers.get("Version", "")), tuple(str(line) for line in headers.get_all("Requires-Dist", []))
+
+
+def is_intact(path: Path) -> bool:
+    """Check every member. This unpacks the whole wheel, so it is for when an install has failed."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError):
+        return False
+
+
+def _is_dist_info(name: str) -> bool:
+    parts = PurePosixPath(name).parts
+    return len(parts) == 2 and parts[0].endswith(".dist-info")
+
+
+def _text(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as member:
+        return member.read(_LARGEST_TEXT)
