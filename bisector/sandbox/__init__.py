@@ -1,0 +1,1 @@
+"""Environments, and the two runtimes in which code from wheels and repros runs."""

@@ -1,0 +1,104 @@
+"""Make a recipe's environment with uv. Its files are hard links, shared with every other environment."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from bisector.builds.contents import is_intact
+from bisector.builds.locks import lock
+from bisector.builds.wheel_cache import CacheLayout
+from bisector.model.cancel import Cancel
+from bisector.model.errors import MachineError, UnusableBuildError
+from bisector.sandbox.pruning import LOCK_FILE, Pruner
+from bisector.sandbox.recipe import Recipe
+from bisector.sandbox.seal import changed_files, seal
+from bisector.sandbox.uv import Uv, index_options, target_options
+from bisector.sandbox.venv import Venv
+from bisector.sandbox.workspace import Workspace
+
+
+class WheelLostError(UnusableBuildError):
+    """A cached wheel is damaged or gone. Fetching it again may help."""
+
+
+class Environments:
+    def __init__(
+        self, layout: CacheLayout, uv: Uv, workspace: Workspace, pruner: Pruner, note: Callable[[str], None]
+    ) -> None:
+        self._layout = layout
+        self._uv = uv
+        self._workspace = workspace
+        self._pruner = pruner
+        self._note = note
+
+    def place(self, recipe: Recipe) -> Venv:
+        return Venv(self._layout.folder(recipe.torch.sha256) / "envs" / recipe.key, recipe.interpreter)
+
+    def ensure(self, recipe: Recipe, cancel: Cancel) -> Venv:
+        """The caller holds a lease on the recipe's wheels."""
+        venv = self.place(recipe)
+        with lock(self._layout.lock_file(recipe.key), cancel):
+            if venv.root.exists():
+                changed = changed_files(venv)
+                if not changed:
+                    return venv
+                self._note(f"The cached environment of {recipe.torch.version} was changed, so it is made again.")
+                self._workspace.discard(venv.root)
+                self._distrust_links(recipe, [path.partition("/")[0] for path in changed])
+            self._make(recipe, venv, cancel)
+        return venv
+
+    def _make(self, recipe: Recipe, venv: Venv, cancel: Cancel) -> None:
+        self._pruner.make_room(sum(wheel.unpacked_size for wheel in recipe.wheels))
+        for last_try in (False, True):
+            with self._workspace.folder() as folder:
+                draft = Venv(folder / "env", recipe.interpreter)
+                self._install(recipe, draft, folder, cancel)
+                draft.finish()
+                damaged = seal(draft)
+                # Straight from a checked wheel, a difference is a slip in the wheel's own list of files.
+                if not damaged or last_try:
+                    (draft.root / LOCK_FILE).write_text("\n".join(recipe.lock))
+                    venv.root.parent.mkdir(exist_ok=True)
+                    draft.root.rename(venv.root)
+                    break
+            self._distrust_links(recipe, damaged)
+        self._pruner.count_packages(recipe.lock)
+
+    def _install(self, recipe: Recipe, draft: Venv, folder: Path, cancel: Cancel) -> None:
+        install = ["pip", "install", "--no-deps", "--link-mode=hardlink", "--quiet", "--prefix", str(draft.root)]
+        install += target_options(recipe.interpreter)
+        for wheel in recipe.wheels:
+            path = self._layout.wheel(wheel)
+            if not self._layout.has(wheel):
+                raise WheelLostError(f"{wheel.filename} is no longer in the cache")
+            try:
+                # A cache of its own for each wheel, so that pruning a build frees all that it took.
+                self._uv.run([*install, "--no-index", path.as_uri()], path.parent / "uv", cancel)
+            except UnusableBuildError as error:
+                if is_intact(path):
+                    raise UnusableBuildError(f"it cannot be installed: {error}") from None
+                path.unlink(missing_ok=True)
+                raise WheelLostError(f"{wheel.filename} fails its zip checksums") from None
+        if recipe.lock:
+            (folder / LOCK_FILE).write_text(index_options(recipe.more_sources) + "\n".join(recipe.lock))
+            self._install_lock([*install, "--requirements", str(folder / LOCK_FILE)], cancel)
+
+    def _install_lock(self, arguments: list[str], cancel: Cancel) -> None:
+        with lock(self._layout.lock_file("uv"), cancel, shared=True):
+            # Most builds need only what uv has already, and then asking the index is wasted time.
+            with suppress(UnusableBuildError, MachineError):
+                self._uv.run([*arguments, "--offline"], self._layout.shared_uv, cancel)
+                return
+            try:
+                self._uv.run(arguments, self._layout.shared_uv, cancel)
+            except UnusableBuildError as error:
+                raise UnusableBuildError(f"its dependencies cannot be installed: {error}") from None
+
+    def _distrust_links(self, recipe: Recipe, top_folders: list[str]) -> None:
+        """A file that was written to in place has changed in uv's cache too."""
+        for wheel in recipe.wheels:
+            shutil.rmtree(self._layout.folder(wheel.sha256) / "uv", ignore_errors=True)
+        if any(not name.startswith(("torch", "functorch", "seal.")) for name in top_folders):
+            self._pruner.drop_packages(recipe.packages, wait=True)
