@@ -1,0 +1,1 @@
+"""From observations to verdicts, and the loop that runs a search."""

@@ -1,0 +1,120 @@
+"""The site that is this machine, in either runtime."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from bisector.machine import Accelerators, Platform, detect_accelerators
+from bisector.model.cancel import Cancel
+from bisector.model.errors import UnusableBuildError
+from bisector.model.observation import Observation
+from bisector.probe.gpus import take_gpus
+from bisector.probe.order import Order
+from bisector.probe.reading import has_passed, observe_not_ready, observe_stages
+from bisector.probe.setup import ensure_layer
+from bisector.probe.stages import RunFolders, stage_job
+from bisector.probe.warmup import NotReadyError, Warmup
+from bisector.repro import Stage
+from bisector.sandbox.depot import Depot
+from bisector.sandbox.launch import Finished
+from bisector.sandbox.overlay import lay_out
+from bisector.sandbox.recipe import Recipe
+from bisector.sandbox.runtime import Interpreter
+
+
+class Here:
+    slots: int | None = None
+
+    def __init__(self, depot: Depot) -> None:
+        self._depot = depot
+        self._runtime = depot.runtime
+        self._launcher = depot.launcher
+        self._ran_a_kernel: set[tuple[str, Accelerators]] = set()
+
+    @property
+    def runtime_name(self) -> str:
+        return self._runtime.name
+
+    @cached_property
+    def accelerators(self) -> Accelerators:
+        return detect_accelerators()
+
+    def platform(self) -> Platform:
+        return self._runtime.platform()
+
+    def has_python(self, version: str) -> bool:
+        return self._runtime.has_python(version)
+
+    def interpreter(self, version: str) -> Interpreter:
+        return self._runtime.interpreter(version)
+
+    def is_installed(self, recipe: Recipe) -> bool:
+        return self._depot.environments.place(recipe).root.exists()
+
+    def prepare(self, order: Order, cancel: Cancel) -> Observation | None:
+        for recipe in order.recipes:
+            try:
+                venv = self._depot.environments.ensure(recipe, cancel)
+                Warmup(self._depot, venv).warm(recipe, order.repro.name, cancel)
+                ensure_layer(self._depot, order, recipe, venv, cancel)
+            except NotReadyError as error:
+                if recipe is not order.recipe:
+                    raise UnusableBuildError(f"a stage is pinned to {recipe.torch.version}, on which {error}") from None
+                return observe_not_ready(recipe.torch.version, error)
+        return None
+
+    def execute(self, order: Order, cancel: Cancel) -> Observation:
+        version = order.recipe.torch.version
+        with self._gpus(order, cancel) as gpus, self._folders(order) as folders:
+            try:
+                self._check_gpus(order, gpus, cancel)
+            except NotReadyError as error:
+                return observe_not_ready(version, error, on_gpus=True)
+            stages = self._run_stages(order, folders, gpus, cancel)
+        return observe_stages(order, version, stages).model_copy(update={"host": socket.gethostname()})
+
+    def describe(self, order: Order, cancel: Cancel) -> str | None:
+        with self._gpus(order, cancel) as gpus:
+            return self._warmup(order.recipe).collect_env(gpus, cancel)
+
+    def shell(self, order: Order, cancel: Cancel) -> int:
+        venv = self._depot.environments.place(order.recipe)
+        with self._gpus(order, cancel) as gpus, self._folders(order) as folders:
+            return self._launcher.shell(stage_job(order, Stage(command="sh"), venv, folders, gpus))
+
+    def _run_stages(self, order: Order, folders: RunFolders, gpus: Accelerators, cancel: Cancel) -> list[Finished]:
+        stages: list[Finished] = []
+        for index, stage in enumerate(order.repro.stages):
+            recipe = order.pinned.get(index, order.recipe)
+            job = stage_job(order, stage, self._depot.environments.place(recipe), folders, gpus)
+            stages.append(self._launcher.run(job, cancel))
+            self._warmup(recipe).learn(order.repro.name, stages[-1].modules, cancel)
+            if not has_passed(stages[-1]):
+                break
+        return stages
+
+    def _check_gpus(self, order: Order, gpus: Accelerators, cancel: Cancel) -> None:
+        for recipe in order.recipes if gpus.gpus else ():
+            if (recipe.key, gpus) not in self._ran_a_kernel:
+                self._warmup(recipe).check_gpus(gpus, cancel)
+                self._ran_a_kernel.add((recipe.key, gpus))
+
+    @contextmanager
+    def _gpus(self, order: Order, cancel: Cancel) -> Iterator[Accelerators]:
+        with take_gpus(
+            self.accelerators if order.gpus else Accelerators(), order.gpus, cancel, self._depot.note
+        ) as gpus:
+            yield gpus
+
+    @contextmanager
+    def _folders(self, order: Order) -> Iterator[RunFolders]:
+        with self._depot.workspace.folder() as root:
+            folders = RunFolders.make(root, order)
+            if order.overlay:
+                lay_out(self._depot.environments.place(order.recipe).site, order.overlay, folders.overlay)
+                self._warmup(order.recipe).link_overlay(folders.overlay, order.repro.name)
+            yield folders
+
+    def _warmup(self, recipe: Recipe) -> Warmup:
+        return Warmup(self._depot, self._depot.environments.place(recipe))

@@ -1,0 +1,98 @@
+"""All that a site needs for one run, and the key under which its observation is stored."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from bisector.machine import Accelerators, Platform
+from bisector.model.cancel import Cancel
+from bisector.model.digest import digest
+from bisector.model.observation import Observation
+from bisector.repro import Repro
+from bisector.sandbox.recipe import Recipe
+from bisector.sandbox.runtime import Interpreter
+
+Device = Literal["cpu", "cuda"]
+_MOST_MOUNTED_FILES = 20_000
+
+
+@dataclass(frozen=True)
+class Order:
+    repro: Repro
+    device: Device
+    secrets: Mapping[str, str]
+    recipe: Recipe  # of the build under test
+    pinned: Mapping[int, Recipe]  # by stage
+    overlay: Mapping[str, bytes | None]
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return list({recipe.key: recipe for recipe in (self.recipe, *self.pinned.values())}.values())
+
+    @property
+    def gpus(self) -> int:
+        return self.repro.gpus if self.device == "cuda" else 0
+
+
+class Site(Protocol):
+    """Where probes run."""
+
+    slots: int | None  # how many orders it can take at once, if it knows
+
+    @property
+    def runtime_name(self) -> str: ...
+
+    @property
+    def accelerators(self) -> Accelerators: ...
+
+    def platform(self) -> Platform: ...
+
+    def has_python(self, version: str) -> bool: ...
+
+    def interpreter(self, version: str) -> Interpreter: ...
+
+    def is_installed(self, recipe: Recipe) -> bool: ...
+
+    def prepare(self, order: Order, cancel: Cancel) -> Observation | None:
+        """Install and warm. Returns an observation only where that shows the build to be unusable."""
+
+    def execute(self, order: Order, cancel: Cancel) -> Observation:
+        """Run a prepared order."""
+
+    def describe(self, order: Order, cancel: Cancel) -> str | None:
+        """The output of torch's collect_env."""
+
+
+def repro_digest(repro: Repro) -> str:
+    """What the repro's file says that can change an outcome. Not `good`, `bad`, `expect`, `flaky` or descriptions."""
+    return digest(
+        [dataclasses.asdict(stage) for stage in repro.stages],
+        dict(repro.files),
+        sorted(repro.executables),
+        [repro.requirements, repro.setup, dict(repro.env), repro.secrets, repro.mounts, repro.gpus],
+        [repro.timeout, repro.shm_size, repro.memory, repro.network],
+    )
+
+
+def conditions_digest(repro: Repro, device: Device, accelerators: Accelerators, secrets: Mapping[str, str]) -> str:
+    """All of the key that is the same for every build."""
+    data = [list(itertools.islice(_file_states(mount.source), _MOST_MOUNTED_FILES)) for mount in repro.mounts]
+    return digest(repro_digest(repro), device, accelerators.identity if device == "cuda" else "", dict(secrets), data)
+
+
+def observation_key(order: Order, conditions: str) -> str:
+    pinned = {stage: recipe.key for stage, recipe in order.pinned.items()}
+    return digest(conditions, order.recipe.key, pinned, dict(order.overlay))
+
+
+def _file_states(source: Path) -> Iterator[tuple[str, int, int]]:
+    """Data can be large, so names, sizes and times stand for its content."""
+    for folder, folders, files in os.walk(source) if source.is_dir() else [("", [], [str(source)])]:
+        folders.sort()
+        for path in (Path(folder, name) for name in sorted(files)):
+            if path.exists():
+                yield str(path), path.stat().st_size, path.stat().st_mtime_ns

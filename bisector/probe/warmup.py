@@ -1,0 +1,116 @@
+"""Before a time limit counts: check that an environment holds its wheel and imports, and give it bytecode."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from bisector.builds.names import parse_name
+from bisector.machine import Accelerators
+from bisector.model.cancel import Cancel
+from bisector.model.errors import UnusableBuildError
+from bisector.model.observation import RunOutput
+from bisector.sandbox.bytecode import BytecodePool
+from bisector.sandbox.depot import Depot
+from bisector.sandbox.launch import Finished, Job
+from bisector.sandbox.recipe import Recipe
+from bisector.sandbox.runtime import Confinement
+from bisector.sandbox.venv import Venv
+
+_IMPORT = ""  # the name under which the pool lists the modules of `import torch`
+_PATIENCE = 600.0
+
+
+class NotReadyError(UnusableBuildError):
+    """A step before the repro failed, and left output that says why."""
+
+    def __init__(self, step: str, output: RunOutput, *, lasting: bool) -> None:
+        super().__init__(step)
+        self.output = output
+        self.lasting = lasting  # trying again in a later command would give the same
+
+
+class Warmup:
+    def __init__(self, depot: Depot, venv: Venv) -> None:
+        self._depot = depot
+        self._venv = venv
+        self._pool = BytecodePool(depot.layout.bytecode, venv.interpreter)
+
+    def warm(self, recipe: Recipe, repro_name: str, cancel: Cancel) -> None:
+        checked = self._venv.root / "checked"
+        wanted = self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name)
+        if checked.exists():
+            self._compile(wanted, cancel)
+            return
+        lacking = self._pool.link(self._venv.site, wanted)
+        finished, answer = self._run(cancel, check=True, to_compile=lacking)
+        if finished.output.exit_code != 0:
+            raise NotReadyError(
+                "`import torch` fails", finished.output, lasting=finished.output.timed_out_after is None
+            )
+        _check_version(recipe, answer.get("version", ""))
+        self._pool.want(_IMPORT, finished.modules)
+        self._pool.link(self._venv.site, {*lacking, *finished.modules})
+        checked.touch()
+
+    def learn(self, repro_name: str, modules: Iterable[str], cancel: Cancel) -> None:
+        """After a run: what it imported will be wanted on every other build."""
+        if new := set(modules) - self._pool.wanted(repro_name):
+            self._pool.want(repro_name, new)
+            self._compile(new, cancel)
+
+    def link_overlay(self, site: Path, repro_name: str) -> None:
+        self._pool.link(site, self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name))
+
+    def check_gpus(self, gpus: Accelerators, cancel: Cancel) -> None:
+        finished, _ = self._run(cancel, gpus=gpus)
+        if finished.output.exit_code != 0:
+            raise NotReadyError("it cannot run a kernel on the GPUs", finished.output, lasting=False)
+
+    def collect_env(self, gpus: Accelerators, cancel: Cancel) -> str | None:
+        job = self._job(["-m", "torch.utils.collect_env"], self._venv.root, Confinement((self._venv.root,), gpus=gpus))
+        output = self._depot.launcher.run(job, cancel).output
+        return output.main_log[max(output.main_log.find("PyTorch version"), 0) :] if output.exit_code == 0 else None
+
+    def _compile(self, modules: set[str], cancel: Cancel) -> None:
+        if lacking := self._pool.link(self._venv.site, modules):
+            self._run(cancel, to_compile=lacking)
+            self._pool.link(self._venv.site, lacking)
+
+    def _run(
+        self, cancel: Cancel, *, check: bool = False, to_compile: Sequence[str] = (), gpus: Accelerators | None = None
+    ) -> tuple[Finished, dict[str, str]]:
+        gpus = gpus or Accelerators()
+        request = {
+            "check": check,
+            "compile": [str(self._venv.site / each) for each in to_compile],
+            "gpus": len(gpus.gpus),
+        }
+        with self._depot.workspace.folder() as folder:
+            (folder / "request.json").write_text(json.dumps(request))
+            arguments = [str(self._depot.launcher.agent / "warm.py"), str(folder / "request.json"), str(folder)]
+            job = self._job(arguments, folder, Confinement((self._venv.root,), (folder,), gpus=gpus))
+            finished = self._depot.launcher.run(job, cancel)
+            answer = folder / "answer.json"
+            if finished.output.exit_code != 0 or not answer.exists():
+                return finished, {}  # its bytecode may be half written
+            self._pool.take(folder)
+            return finished, json.loads(answer.read_text())
+
+    def _job(self, arguments: list[str], cwd: Path, confinement: Confinement) -> Job:
+        return Job(
+            self._venv.interpreter,
+            [str(self._venv.python), *arguments],
+            cwd,
+            _PATIENCE,
+            confinement,
+            path=[self._venv.bin],
+            aliases={str(self._venv.root): "/venv", str(self._depot.launcher.agent): "/bisect"},
+        )
+
+
+def _check_version(recipe: Recipe, imported: str) -> None:
+    name = parse_name(recipe.torch.filename)
+    public, _, local = imported.partition("+")
+    # The package index's wheels have no local tag in their names, but torch reports one.
+    if name and (public != name.public or (local and name.local and local.lower() != name.local)):
+        raise UnusableBuildError(f"its torch.__version__ is {imported[:60]!r}, not {name.version}")
