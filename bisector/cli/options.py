@@ -35,3 +35,34 @@ def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def stacked(*options: Decorator) -> Decorator:
     return lambda function: functools.reduce(lambda inner, option: option(inner), reversed(options), function)
+
+
+def parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
+    """A callback that parses an option's text, or each of them if it may repeat."""
+
+    def callback(context: click.Context, parameter: click.Parameter, value: Any) -> object:
+        try:
+            return tuple(map(parse, value)) if isinstance(value, tuple) else value if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+run_settings = stacked(
+    click.option("--nproc", metavar="N", help="How many ranks."),
+    click.option("--launcher", metavar="torchrun|python", help="What starts the script."),
+    click.option("--expect", multiple=True, metavar="TEXT", help="Text of the failure sought. May repeat."),
+    click.option("--device", metavar="auto|cpu|cuda", help="What the repro runs on."),
+    click.option("--variant", metavar="NAME", help="Which wheels: cpu, cu126, rocm6.4, ..."),
+    click.option("--python", metavar="3.X", help="The interpreter's version."),
+    click.option("--timeout", metavar="DURATION", help="The limit of one run."),
+    click.option("--flaky/--no-flaky", default=None, help="The bug shows only on some runs."),
+)
+
+where_to_run = stacked(
+    click.option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="Probe this many builds at once."),
+    click.option("--ray", metavar="ADDRESS", help="Probe on this Ray cluster."),
+)
+
+fresh_option = click.option("--fresh", is_flag=True, help="Ignore stored observations.")

@@ -1,0 +1,142 @@
+"""bisect run"""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bisector.bisection import bisect
+from bisector.builds.http import without_credentials
+from bisector.cli.options import fresh_option, json_option, parsed, run_settings, where_to_run, with_settings
+from bisector.cli.output import print_json, print_text
+from bisector.github import GitHub, Target, parse_target
+from bisector.judge.hunt import Rules
+from bisector.model.build import BuildSpec
+from bisector.model.errors import MachineError
+from bisector.model.result import Level, Result
+from bisector.model.settings import Settings
+from bisector.model.units import parse_duration
+from bisector.probe.bench import open_bench
+from bisector.report import post_result, print_result, progress, render
+from bisector.repro import Repro, load_repro, parse_build_spec
+from bisector.window.investigation import Options, investigate
+from bisector.window.plan import make_plan
+
+_NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, "--fresh": 0}  # and their values
+
+
+@click.command("run")
+@click.argument("source", metavar="REPRO")
+@click.option("--good", metavar="BUILD", help="A build that passes: a version, a date, or latest.")
+@click.option("--bad", metavar="BUILD", help="A build that fails.")
+@run_settings
+@click.option("--depth", type=click.Choice(["release", "nightly", "commit"]), default="commit", help="How far to go.")
+@click.option("--confirm", type=click.IntRange(0, 100), metavar="N", help="More runs on each side of a boundary.")
+@click.option("--budget", metavar="DURATION", callback=parsed(parse_duration), help="Then stop with the range so far.")
+@click.option("--skip", multiple=True, metavar="BUILD", callback=parsed(parse_build_spec), help="Leave a build out.")
+@where_to_run
+@click.option("--prefetch/--no-prefetch", default=True, help="Fetch the next candidates during a run.")
+@click.option("--out", type=click.Path(file_okay=False, resolve_path=True, path_type=Path), help="For the reports.")
+@fresh_option
+@click.option("--dry-run", is_flag=True, help="Only show the plan.")
+@json_option
+@click.option("--post", metavar="OWNER/REPO[#N]", help="Publish the result on GitHub.")
+@with_settings
+def command(
+    source: str,
+    depth: Level,
+    confirm: int | None,
+    budget: float | None,
+    skip: tuple[BuildSpec, ...],
+    jobs: int | None,
+    ray: str | None,
+    prefetch: bool,
+    out: Path | None,
+    fresh: bool,
+    dry_run: bool,
+    as_json: bool,
+    post: str | None,
+    settings: Settings,
+    **overrides: Any,
+) -> int:
+    """Find where the behaviour of REPRO changed. REPRO is a YAML file, a .py script, or a shipped repro's name."""
+    repro = load_repro(source, {**overrides, "expect": list(overrides["expect"]) or None})
+    target = parse_target(post) if post else None
+    rules = Rules() if confirm is None else Rules(confirm, confirm)
+    options = Options(depth, rules, budget, skip, fresh, out, check_newest=bool(target), command=_repeat_line())
+    if dry_run:
+        return _show_plan(repro, settings, options, ray, target, as_json)
+    client = _checked_client(target) if target else None
+    with progress() as listener, open_bench(settings, listener, jobs=jobs, ray=ray, prefetch=prefetch) as bench:
+        result, folder = bisect(bench, repro, options)
+    if as_json:
+        print_text(render(result, "json"))
+    if result.status == "environment":
+        click.echo(f"Error: {result.message}", err=True)
+    elif not as_json:
+        print_result(result, folder)
+    return _post(result, target, client) if target and client else result.exit_code
+
+
+def _checked_client(target: Target) -> GitHub:
+    client = GitHub.from_environment(target.repo)
+    client.check_access(target.number)
+    return client
+
+
+def _post(result: Result, target: Target, client: GitHub) -> int:
+    if result.after is None:
+        click.echo(
+            f"Nothing was posted, because no boundary was found. `bisect post {target}` posts it anyway.", err=True
+        )
+        return result.exit_code
+    try:
+        click.echo(f"Posted: {post_result(result, target, client)}", err=True)
+    except MachineError as error:
+        click.echo(f"Error: {error} The result is saved: `bisect post {target} --run {result.id}` sends it.", err=True)
+        return error.exit_code
+    return result.exit_code
+
+
+def _show_plan(
+    repro: Repro, settings: Settings, options: Options, ray: str | None, target: Target | None, as_json: bool
+) -> int:
+    with (
+        progress() as listener,
+        open_bench(settings, listener, ray=ray) as bench,
+        investigate(bench, repro, options) as investigation,
+    ):
+        plan = make_plan(investigation)
+    if as_json:
+        print_json(
+            {
+                "direction": plan.direction,
+                "builds": [each.label for each in plan.timeline.subjects] if plan.timeline else [plan.newest.version],
+                "machine": {
+                    "runtime": bench.site.runtime_name,
+                    "device": investigation.finder.targets.device,
+                    "variant": plan.newest.variant,
+                    "python": plan.newest.python,
+                },
+                "downloads": plan.downloads,
+                "download_bytes": plan.download_size,
+                "notes": investigation.notes,
+            }
+        )
+    else:
+        print_text("\n".join([*plan.sentences, *([f"The result would be posted to {target}."] if target else [])]))
+    return 0
+
+
+def _repeat_line() -> str:
+    """This call, less what says where things go."""
+    kept, arguments = ["bisect"], iter(sys.argv[1:])
+    for argument in arguments:
+        name, has_value, _ = argument.partition("=")
+        if name not in _NOT_REPEATED:
+            kept.append(without_credentials(argument))
+        elif _NOT_REPEATED[name] and not has_value:
+            next(arguments, None)
+    return shlex.join(kept)

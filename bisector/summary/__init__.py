@@ -1,0 +1,1 @@
+"""From findings and trials to the `Result` and its folder."""

@@ -1,0 +1,179 @@
+"""From the builds that a user names to wheels that this machine can run."""
+
+import datetime as dt
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from bisector.builds.catalog import Target
+from bisector.builds.history import KNOWN_PYTHONS
+from bisector.builds.indexes import Index
+from bisector.builds.sources import Sources
+from bisector.model.build import Build, BuildSpec
+from bisector.model.errors import MachineError, UnreachableError, UsageError
+from bisector.probe.order import Site
+from bisector.repro import Repro
+from bisector.window import advice
+from bisector.window.targets import Targets
+
+MOST_DAYS_MOVED = 7
+_TARGETS_GUESSED = 3  # the first for every day within reach, the others for two days
+
+
+class NoSuchBuildError(MachineError):
+    """The index has no build under this name that can run here."""
+
+
+@dataclass(frozen=True)
+class End:
+    spec: BuildSpec  # not `latest`
+    outward: int = 0  # where to look if a nightly's day is missing: -1 earlier, 1 later, 0 nowhere
+
+    def days(self, reach: int = MOST_DAYS_MOVED) -> list[dt.date]:
+        steps = range(reach + 1 if self.outward else 1)
+        return [self.spec.date + dt.timedelta(days=self.outward * step) for step in steps] if self.spec.date else []
+
+
+class Finder:
+    def __init__(self, sources: Sources, site: Site, repro: Repro, targets: Targets, note: Callable[[str], None]):
+        self.sources = sources
+        self.targets = targets
+        self.note = note
+        self._site = site
+        self._repro = repro
+
+    def target_of(self, build: Build) -> Target:
+        return Target(build.python, build.variant, self._site.platform())
+
+    def latest(self, *, nightly: bool) -> BuildSpec:
+        """The newest that has a wheel which could run here."""
+        with self.reaching(nightly=nightly):
+            index = self._index(nightly=nightly)
+            targets = list(self.targets.each(index))
+            if nightly:
+                nightlies = self.sources.nightlies
+                dates = sorted({day for each in targets for day in nightlies.dates(each.variant)}, reverse=True)
+                specs = (BuildSpec(day) for day in dates if any(nightlies.known(day, each) for each in targets))
+            else:
+                versions = reversed(self.release_versions())
+                specs = (BuildSpec(version=str(v)) for v in versions if any(self._release(v, t) for t in targets))
+            if spec := next(specs, None):
+                return spec
+        kind = "nightly" if nightly else "release"
+        raise NoSuchBuildError(f"{self._nothing_on(index, kind)} {self._mend(nightly=nightly)}")
+
+    def locate(self, ends: Sequence[End]) -> list[Build]:
+        """On one Python and variant if any covers them all; else each on its own."""
+        same_kind = len({end.spec.is_release for end in ends}) == 1
+        builds = self.on_one_target(ends) if same_kind else None
+        if builds is None and len(ends) == 1:
+            raise self._why_not(ends[0])
+        if builds is None:
+            return [self.locate([end])[0] for end in ends]
+        self.targets.favour(builds[0].python)
+        return builds
+
+    def on_one_target(self, ends: Sequence[End]) -> list[Build] | None:
+        nightly = not ends[0].spec.is_release
+        guessed: set[Target] = set()
+        fallback = None
+        with self.reaching(nightly=nightly):
+            for target in self.targets.each(self._index(nightly=nightly)):
+                hidden = any(self.sources.nightlies.may_be_unlisted(day, target) for e in ends for day in e.days())
+                if hidden and (len(guessed) == _TARGETS_GUESSED or not self._site.has_python(target.python)):
+                    continue
+                builds = self._on_target(ends, target, reach=1 if hidden and guessed else MOST_DAYS_MOVED)
+                guessed |= {target} if hidden else set()
+                if builds is None or (fallback and not self._site.has_python(target.python)):
+                    continue
+                is_exact = all(build.date == end.spec.date for build, end in zip(builds, ends, strict=True))
+                if self.targets.is_obtainable(target.python):
+                    if is_exact or hidden or not self._is_published(ends, target):
+                        return fallback if fallback and not is_exact else builds
+                    fallback = fallback or builds  # another Python may have the very day
+        return fallback
+
+    def release_versions(self) -> list[Version]:
+        """All of them, whether this machine's variants have them or not."""
+        releases = self.sources.releases
+        everywhere = ["cpu"] if releases.index.hides_old_files else releases.index.variants(discover=False)
+        variants = dict.fromkeys([*everywhere, *self.targets.variants(releases.index)[:2]])
+        return sorted({version for variant in variants for version in releases.versions(variant)})
+
+    def release(self, version: Version, like: Sequence[Build]) -> Build:
+        """On the Python and variant of these builds if it can be. Without a wheel if nothing at hand can run it."""
+        others = (each for each in self.targets.each(self.sources.releases.index) if self._site.has_python(each.python))
+        targets = itertools.chain((self.target_of(build) for build in like if build.date is None), others)
+        found = next(filter(None, (self._release(version, target) for target in targets)), None)
+        return found or Build(str(version), like[0].python, like[0].variant)
+
+    @contextmanager
+    def reaching(self, *, nightly: bool) -> Iterator[None]:
+        try:
+            yield
+        except UnreachableError as error:
+            raise UnreachableError(f"{error} {self._mend(nightly=nightly)}") from None
+
+    def _on_target(self, ends: Sequence[End], target: Target, reach: int) -> list[Build] | None:
+        builds = []
+        for end in ends:
+            found: Iterable[Build | None]
+            if end.spec.is_release:
+                found = [self._release(Version(str(end.spec.version)), target)]
+            else:
+                found = (self.sources.nightlies.find(day, target, end.spec.version) for day in end.days(reach))
+            build = next(filter(None, found), None)
+            if build is None:
+                return None
+            builds.append(build)
+        return builds
+
+    def _is_published(self, ends: Sequence[End], target: Target) -> bool:
+        return all(end.spec.date in self.sources.nightlies.dates(target.variant) for end in ends)
+
+    def _release(self, version: Version, target: Target) -> Build | None:
+        return self.sources.releases.find(version, target)
+
+    def _index(self, *, nightly: bool) -> Index:
+        return self.sources.nightlies.index if nightly else self.sources.releases.index
+
+    def _why_not(self, end: End) -> Exception:
+        spec, nightly = end.spec, not end.spec.is_release
+        index = self._index(nightly=nightly)
+        variants = dict.fromkeys([*self.targets.variants(index), "cpu"])
+        everyone = [Target(python, each, self._site.platform()) for python in KNOWN_PYTHONS for each in variants]
+        if nightly:
+            pythons = {
+                each.python for each in everyone for day in end.days() if self.sources.nightlies.known(day, each)
+            }
+        else:
+            pythons = {each.python for each in everyone if self._release(Version(str(spec.version)), each)}
+        if pythons:
+            passed_over = list(self.targets.unsuitable.values())
+            return NoSuchBuildError(advice.no_fitting_wheel(spec, self._repro, pythons, passed_over))
+        if not nightly and (versions := self.release_versions()):
+            if Version(str(spec.version)) in versions:
+                return NoSuchBuildError(advice.no_fitting_wheel(spec, self._repro, pythons, []))
+            return UsageError(advice.no_such_release(spec, index.name, versions))
+        dates = sorted({day for each in variants for day in self.sources.nightlies.dates(each)}) if nightly else []
+        problem = self._nothing_on(index, "nightly" if nightly else "release")
+        if dates:
+            problem = (
+                f"The nightly of {spec.date} is gone or was never published: {index.name} has none within "
+                f"{len(end.days()) - 1} days of it. It has nightlies from {dates[0]} to {dates[-1]}."
+            )
+        return NoSuchBuildError(f"{problem} {self._mend(nightly=nightly)}")
+
+    @staticmethod
+    def _nothing_on(index: Index, kind: str) -> str:
+        if index.name == "none":
+            return f"A {kind} is needed, but --{kind}-index is `none`."
+        return f"No {kind} that can run here was found on {index.name}."
+
+    def _mend(self, *, nightly: bool) -> str:
+        if nightly:
+            return advice.without_nightlies(self._repro)
+        return "Check the network, or give another --release-index: a URL, a folder of wheels, or `pypi`."

@@ -1,0 +1,140 @@
+"""One repro, set up on a bench: its device, where its builds are found, and the judge of its runs."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from bisector.judge.hunt import Finding, Line, Rules, hunt
+from bisector.judge.judge import Judge
+from bisector.model.build import Build, BuildSpec
+from bisector.model.cancel import Cancel
+from bisector.model.errors import MachineError, UsageError
+from bisector.model.result import Direction, Level
+from bisector.probe.bench import Bench
+from bisector.probe.orders import Orders
+from bisector.probe.prober import Prober
+from bisector.repro import Repro
+from bisector.window.ends import find_one
+from bisector.window.finder import Finder, NoSuchBuildError
+from bisector.window.targets import Targets, choose_device
+from bisector.window.timeline import Timeline
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Options:
+    depth: Level = "commit"
+    rules: Rules = field(default_factory=Rules)
+    budget: float | None = None  # seconds
+    skip: tuple[BuildSpec, ...] = ()
+    fresh: bool = False  # ignore stored observations
+    out: Path | None = None
+    check_newest: bool = False  # also run the newest build, for a report that will be posted
+    command: str | None = None  # how to repeat the search
+
+
+class Investigation:
+    """Call `find` first, then `begin`; `judge` exists from then on."""
+
+    judge: Judge
+
+    def __init__(self, bench: Bench, repro: Repro, options: Options, cancel: Cancel) -> None:
+        self.bench = bench
+        self.repro = repro
+        self.options = options
+        self.cancel = cancel  # raised when the budget runs out
+        self.notes: list[str] = []
+        self.untested: list[str] = []  # what was asked for and had to give way to something coarser
+        self.pinned: dict[int, Build] = {}
+        self.closing = ExitStack()
+        self._check_runtime()
+        targets = Targets(repro, bench.site, choose_device(repro, bench.site))
+        self.finder = Finder(bench.depot.sources, bench.site, repro, targets, self.note)
+        if repro.device == "auto" and targets.device == "cpu" and repro.variant != "cpu":
+            self.untested.append(f"{'Too few GPUs are' if bench.site.accelerators.gpus else 'No GPU is'} visible")
+
+    @property
+    def has_begun(self) -> bool:
+        return hasattr(self, "judge")
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            self.bench.depot.note(text)
+
+    def find(self, look: Callable[[Finder], T]) -> T:
+        """Find the first builds. With `device: auto`, the CPU takes over where none of them suits the GPUs."""
+        try:
+            return look(self.finder)
+        except NoSuchBuildError:
+            if self.repro.device != "auto" or self.finder.targets.device == "cpu":
+                raise
+        self.finder.targets = Targets(self.repro, self.bench.site, "cpu")
+        found = look(self.finder)
+        self.untested.append(f"No build in this window suits the GPUs ({self.bench.site.accelerators.identity})")
+        self.note(f"{self.untested[-1]}, so the repro runs on the CPU.")
+        return found
+
+    def begin(self, oldest: Build) -> Judge:
+        stages = enumerate(self.repro.stages)
+        self.pinned = {index: find_one(self.finder, stage.torch) for index, stage in stages if stage.torch}
+        if self.repro.variant and self.repro.variant not in (oldest.variant, "cpu"):
+            self.untested.append(f"The index has no {self.repro.variant} wheels, only its default ones")
+            self.note(f"{self.untested[-1]}.")
+        orders = Orders(self.bench, self.repro, self.finder.targets.device, self.pinned, oldest)
+        prober = Prober(self.bench, self.repro, orders, self.cancel)
+        self.closing.callback(prober.close)
+        self.judge = Judge(prober, self.repro, self.bench.depot.listener, fresh=self.options.fresh)
+        return self.judge
+
+    def timeline(self, older: Build, newer: Build) -> Timeline:
+        return Timeline(self.finder, older, newer, self.options.skip)
+
+    def hunt(self, line: Line, direction: Direction) -> Finding:
+        return hunt(self.judge, line, direction, self.options.rules)
+
+    def keep(self, why: str, builds: Sequence[Build], slot: str = "") -> None:
+        """Protect these builds from pruning, in place of what this repro had protected for the same reason."""
+        orders = filter(None, (self.judge.prober.orders.known(subject) for subject in Line.of(builds).subjects))
+        wheels = [wheel.sha256 for order in orders for recipe in order.recipes for wheel in recipe.wheels]
+        self.bench.depot.keep(f"{why} {self.repro.path} {slot}", f"{why} of {self.repro.name}", wheels)
+
+    def _check_runtime(self) -> None:
+        repro = self.repro
+        if self.bench.site.runtime_name != "local":
+            return
+        if repro.untrusted and self.bench.depot.settings.runtime != "local":
+            raise MachineError(
+                f"{repro.path} holds a stranger's code (`untrusted: true`), so it runs only in a container, and no "
+                "Docker engine answers. Start one, or read the script and pass --runtime local."
+            )
+        if moved := [mount for mount in repro.mounts if Path(mount.target).resolve() != mount.source.resolve()]:
+            raise UsageError(
+                f"{repro.path}: the local runtime cannot show {moved[0].source} at {moved[0].target}. Write the mount "
+                "as its path alone, or use --runtime docker."
+            )
+        limits = {
+            "network: false": not repro.network,
+            "shm_size": repro.shm_size != Repro.shm_size,
+            "memory": repro.memory is not None,
+            "read-only mounts": bool(repro.mounts),
+        }
+        if unenforced := [name for name, is_set in limits.items() if is_set]:
+            self.note(f"The local runtime cannot enforce: {', '.join(unenforced)}.")
+
+
+@contextmanager
+def investigate(bench: Bench, repro: Repro, options: Options) -> Iterator[Investigation]:
+    cancel = Cancel()
+    investigation = Investigation(bench, repro, options, cancel)
+    with investigation.closing, bench.stop.waking(cancel.set):
+        if options.budget is not None:
+            timer = threading.Timer(options.budget, cancel.set)
+            timer.daemon = True
+            timer.start()
+            investigation.closing.callback(timer.cancel)
+        yield investigation

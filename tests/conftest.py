@@ -1,0 +1,48 @@
+import os
+import shutil
+
+import pytest
+
+from tests.support.engine import can_start_engine, running_engine
+from tests.support.real_torch import make_replay
+from tests.support.world import World
+
+_AVAILABLE = {
+    "docker": can_start_engine,
+    "gitea": lambda: shutil.which("gitea") or shutil.which("micromamba"),
+    "browser": lambda: shutil.which("chromium"),
+    "ray": lambda: os.geteuid() == 0 and shutil.which("unshare") and shutil.which("ip"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        # One worker takes all that needs the engine or real torch, so each is set up once and runs one at a time.
+        if item.get_closest_marker("docker") or item.get_closest_marker("real_torch"):
+            item.add_marker(pytest.mark.xdist_group("heavy"))
+
+
+def pytest_runtest_setup(item):
+    """On a contributor's machine a missing program skips its tests. In CI they run, and fail."""
+    for marker, is_available in _AVAILABLE.items():
+        if not os.environ.get("CI") and item.get_closest_marker(marker) and not is_available():
+            pytest.skip(f"{marker} is not set up here: run .ci/install-services as root")
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with running_engine() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def real_replay(tmp_path_factory):
+    root = tmp_path_factory.mktemp("real-replay")
+    yield make_replay(root)
+    shutil.rmtree(root)

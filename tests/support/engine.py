@@ -1,0 +1,84 @@
+"""A Docker engine for the tests. As root they start their own, which leaves the machine's network as it is."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import docker
+import filelock
+import platformdirs
+import requests
+
+IMAGE = "bisect-test-base:latest"
+_PACKAGES = "python3,python3-venv,libgomp1,libstdc++6,git,ca-certificates"
+
+
+def can_start_engine():
+    return os.geteuid() == 0 and all(map(shutil.which, ("dockerd", "mmdebstrap")))
+
+
+class Engine:
+    def __init__(self, root):
+        self.root = Path(root)
+        self.host = f"unix://{self.root}/docker.sock"
+        self.variables = {"DOCKER_HOST": self.host, "BISECT_RUNTIME": "docker", "BISECT_IMAGE": IMAGE}
+        self._process = None
+
+    def start(self):
+        (self.root / "daemon.json").write_text("{}")
+        argv = [
+            *("dockerd", "--host", self.host, "--config-file", self.root / "daemon.json"),
+            *("--data-root", self.root / "data", "--exec-root", self.root / "exec", "--pidfile", self.root / "pid"),
+            *("--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"),
+        ]
+        with (self.root / "log").open("a") as log:
+            self._process = subprocess.Popen(argv, stdout=log, stderr=log)
+        for _ in range(600):
+            assert self._process.poll() is None, (self.root / "log").read_text()[-3000:]
+            try:
+                self.client = docker.DockerClient(self.host)
+                return
+            except (docker.errors.DockerException, requests.RequestException):
+                time.sleep(0.1)
+        raise AssertionError("dockerd did not come up")
+
+    def stop(self):
+        self.client.close()
+        self._process.terminate()
+        self._process.wait(60)
+
+    def containers(self):
+        return self.client.api.containers(all=True)
+
+
+@contextmanager
+def running_engine():
+    """An engine that holds IMAGE: Debian bookworm with Python 3.11."""
+    assert can_start_engine(), "these tests need root, dockerd and mmdebstrap: run .ci/install-services"
+    engine = Engine(tempfile.mkdtemp(prefix="engine-"))  # a short path, for its sockets
+    engine.start()
+    try:
+        engine.client.api.timeout = 300
+        engine.client.api.import_image_from_file(str(_base_tar()), *IMAGE.split(":"))
+        yield engine
+    finally:
+        engine.stop()
+        subprocess.run(["umount", engine.root / "exec/netns/default"], capture_output=True, check=False)
+        shutil.rmtree(engine.root, ignore_errors=True)
+
+
+def _base_tar():
+    tar = platformdirs.user_cache_path("torch-bisector-tests", ensure_exists=True) / "bookworm-python.tar"
+    with filelock.FileLock(tar.with_suffix(".lock")):
+        if not tar.exists():
+            own = Path("/etc/apt/sources.list.d/debian.sources")
+            sources = [own] if own.exists() and "bookworm" in own.read_text() else []
+            draft = tar.with_name("draft.tar")
+            argv = ["mmdebstrap", "--quiet", "--variant=essential", f"--include={_PACKAGES}", "bookworm", draft]
+            subprocess.run([*argv, *sources], check=True, stdin=subprocess.DEVNULL)
+            draft.rename(tar)
+    return tar
