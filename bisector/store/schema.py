@@ -8,5 +8,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX observations_by_key ON observations (key)",
         "CREATE TABLE runs (id TEXT PRIMARY KEY, saved REAL NOT NULL, folder TEXT NOT NULL, data BLOB NOT NULL)",
         "CREATE TABLE facts (kind TEXT NOT NULL, key TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (kind, key))",
+        """CREATE TABLE nights (
+            scope TEXT NOT NULL, watch TEXT NOT NULL, day TEXT NOT NULL, version TEXT NOT NULL, outcome TEXT NOT NULL,
+            detail TEXT NOT NULL, value REAL, PRIMARY KEY (scope, watch, day)
+        ) WITHOUT ROWID""",
     ),
 )

@@ -1,0 +1,66 @@
+"""bisect serve"""
+
+import datetime as dt
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import click
+
+from bisector.cli.options import parsed, where_to_run, with_settings
+from bisector.cli.output import print_text
+from bisector.model.settings import Settings
+from bisector.model.units import parse_duration
+from bisector.report import progress
+from bisector.report.text import clean
+from bisector.repro import NightlyConfig, load_config
+from bisector.service.dashboard import site_folder
+from bisector.service.ledger import Ledger
+from bisector.service.loop import Loop
+from bisector.service.nightly import Means, check_nightly, client_for
+from bisector.service.schedule import Clock
+from bisector.service.tally import Tally
+from bisector.service.web import serving
+from bisector.store import Database
+
+
+@click.command("serve")
+@click.argument("source", metavar="CONFIG")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Where to listen. There is no login.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 takes a free one.")
+@click.option(
+    "--retry",
+    metavar="DURATION",
+    default="30m",
+    show_default=True,
+    callback=parsed(parse_duration),
+    help="The pause before looking again for a late nightly.",
+)
+@where_to_run
+@with_settings
+def command(
+    source: str, host: str, port: int, retry: float, jobs: int | None, ray: str | None, settings: Settings
+) -> int:
+    """Run `bisect nightly CONFIG` now and on the config's schedule, and serve the dashboard."""
+    config = load_config(source)
+    client_for(config)  # a missing token is said now, not in a log that nobody reads
+    with Database(settings.database) as database:
+        site = site_folder(config, settings, Ledger(database, config))
+
+    def check(current: NightlyConfig) -> Tally:
+        with progress() as listener:
+            tally = check_nightly(
+                replace(current, site=site), Means(settings, listener, client_for(current), jobs, ray)
+            )
+        print_text(tally.text())
+        return tally
+
+    def say(text: str) -> None:
+        click.echo(clean(text), err=True)
+
+    loop = Loop(config, check, say, Clock(lambda: dt.datetime.now(dt.UTC), time.sleep), retry)
+    with suppress(KeyboardInterrupt), serving(site, host, port, loop.health) as url:
+        say(f"The dashboard is at {url}")
+        loop.run()
+    say("Stopped.")
+    return 0

@@ -1,0 +1,1 @@
+"""The nightly check, its posts, its schedule and the dashboard."""

@@ -1,0 +1,70 @@
+"""A config's repros, once for each cell of its matrix."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bisector.model.build import BuildSpec
+from bisector.model.digest import digest
+from bisector.model.errors import UsageError
+from bisector.probe.order import repro_digest
+from bisector.repro import Cell, NightlyConfig, Repro, load_repro, shipped_repros
+
+
+@dataclass(frozen=True)
+class Watch:
+    key: str  # the same wherever the checkout lies
+    name: str  # for people; unique within the config
+    repro: Repro | UsageError
+    digest: str = ""  # changes with any edit that can change a verdict
+
+
+def load_watches(config: NightlyConfig) -> list[Watch]:
+    repros = {path: _load(path) for path in config.repros}
+    shipped = {path: f"shipped:{name}" for name, path in shipped_repros().items()}
+    places = {path: shipped.get(path) or Path(os.path.relpath(path, config.path.parent)).as_posix() for path in repros}
+    names = {path: _name(path, repro) for path, repro in repros.items()}
+    uses = Counter(names.values())
+    watches = []
+    for path, repro in repros.items():
+        name = names[path] if uses[names[path]] == 1 else f"{names[path]} ({places[path].removeprefix('shipped:')})"
+        watches += [_watch(places[path], name, repro, cell) for cell in config.cells if _can_run(repro, cell)]
+    return watches
+
+
+def _load(path: Path) -> Repro | UsageError:
+    try:
+        return load_repro(path)
+    except UsageError as error:
+        return error
+
+
+def _name(path: Path, repro: Repro | UsageError) -> str:
+    name = repro.name if isinstance(repro, Repro) else path.stem
+    return path.parent.name if name == path.stem == "repro" and path.parent.name else name
+
+
+def _can_run(repro: Repro | UsageError, cell: Cell) -> bool:
+    return not (isinstance(repro, Repro) and repro.device == "cuda" and cell.variant in ("cpu", "xpu"))
+
+
+def _watch(place: str, name: str, repro: Repro | UsageError, cell: Cell) -> Watch:
+    label = ", ".join(filter(None, (cell.variant, cell.python)))
+    suffix = f" [{label}]" if label else ""
+    if isinstance(repro, UsageError):
+        return Watch(place + suffix, name + suffix, repro)
+    variant, python = cell.variant or repro.variant, cell.python or repro.python
+    repro = replace(repro, name=name, good=None, bad=BuildSpec(), variant=variant, python=python)
+    return Watch(
+        place + suffix,
+        name + suffix,
+        repro,
+        digest(repro_digest(_portable(repro)), repro.device, variant, python, repro.expect, repro.metric, repro.flaky),
+    )
+
+
+def _portable(repro: Repro) -> Repro:
+    """A mount's absolute paths change when the checkout moves, which is no edit."""
+    mounts = (replace(each, source=Path(each.source.name), target=Path(each.target).name) for each in repro.mounts)
+    return replace(repro, mounts=tuple(mounts))

@@ -1,0 +1,54 @@
+"""A team that runs the nightly check in this process, on stand-in wheels, and posts to a forge."""
+
+import yaml
+
+from bisector.model.events import ignore
+from bisector.model.settings import load_settings
+from bisector.repro import load_config
+from bisector.service.nightly import Means, check_nightly
+
+
+class Team:
+    def __init__(self, world, forge):
+        self.world = world
+        self.config = world.root / "nightly.yml"
+        self.site = world.root / "site"
+        self.use(forge)
+
+    def use(self, forge):
+        self.forge, self.repo = forge, forge.new_repo()
+        self.configure()
+
+    def configure(self, github=(), **keys):
+        target = {"repo": self.repo, "labels": ["regression"], **dict(github)}
+        keys = {"repros": ["*.yaml"], "site": "site", "depth": "nightly", "github": target, **keys}
+        self.config.write_text(yaml.safe_dump(keys))
+
+    def check(self, jobs=None, account="bot"):
+        client = self.forge.client(self.repo, account)
+        return check_nightly(load_config(self.config), Means(load_settings(), ignore, client, jobs))
+
+    def night(self, number, work="pass", **options):
+        """Publish a nightly and check it. Returns the exit code and each repro's state."""
+        self.world.nightly(number, work, **options)
+        return brief(self.check())
+
+    def lose_database(self):
+        for path in self.world.home.glob("bisect.sqlite*"):
+            path.unlink()
+
+    @property
+    def issues(self):
+        return self.forge.issues(self.repo)
+
+    @property
+    def states(self):
+        """Of each issue: its state and how many comments it has."""
+        return [(issue["state"], len(self.comments(issue["number"]))) for issue in self.issues]
+
+    def comments(self, number):
+        return [comment["body"] for comment in self.forge.comments(self.repo, number)]
+
+
+def brief(tally):
+    return tally.exit_code, *(row.standing.outcome for row in tally.rows)
