@@ -1,0 +1,154 @@
+"""The real command on real Ray. The tests share one cluster, and the last ones take it apart."""
+
+import hashlib
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from bisector.probe.cluster.shipping import CHUNK
+from tests.support.ray_cluster import CUDA_TORCH, ClusterWorld, NodeSpec, running_cluster
+from tests.support.world import BUG, SCRIPT, finish, nightly_version
+
+pytestmark = [pytest.mark.ray, pytest.mark.xdist_group("ray")]
+
+SAYS_WHERE = "import os\nprint('ran on', os.environ['CUDA_VISIBLE_DEVICES'], flush=True)\n"
+# Leaves its pid and its GPUs in a file, and waits for as long as `hold` exists.
+WAITS = """
+import os, pathlib, time
+folder = pathlib.Path(os.environ["MEETING"])
+(folder / f"{os.getpid()}_{os.environ['CUDA_VISIBLE_DEVICES']}.started").touch()
+while (folder / "hold").exists():
+    time.sleep(0.05)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    nodes = [NodeSpec("ann", cpus=2, gpus=2), NodeSpec("bo", gpus=1), NodeSpec("odd", gpus=1, model="Pretended B")]
+    with running_cluster(*nodes) as running:
+        yield running
+
+
+@pytest.fixture
+def world(tmp_path, cluster):
+    world = ClusterWorld(tmp_path, cluster)
+    # Nothing may depend on the driver's own runtime.
+    world.variables |= {"BISECT_RUNTIME": "auto", "DOCKER_HOST": "tcp://127.0.0.1:9"}
+    return world
+
+
+def start(world, repro, *arguments):
+    return world.start(
+        "run", repro, "--json", "--depth", "nightly", "--confirm", 1, "--ray", world.cluster.address, *arguments
+    )
+
+
+def gpu_nightlies(world, count, first_bad):
+    world.nightlies(count, first_bad, variant="cu126", files=CUDA_TORCH)
+    return tuple(nightly_version(number, variant="cu126") for number in (first_bad - 1, first_bad))
+
+
+def held_repro(world, bad):
+    (world.root / "hold").touch()
+    return world.repro(WAITS + SCRIPT, good=1, bad=bad, device="cuda", env={"MEETING": str(world.root)})
+
+
+def eventually(look, driver=None):
+    for _ in range(1200):
+        if found := look():
+            return found
+        assert driver is None or driver.poll() is None, driver.communicate()
+        time.sleep(0.1)
+    raise AssertionError("it never happened")
+
+
+def started_runs(world):
+    """The GPUs of each, by pid."""
+    return {int(pid): gpus for pid, gpus in (path.stem.split("_", 1) for path in world.root.glob("*.started"))}
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_alike_nodes_share_the_search_and_all_their_logs_reach_the_report(world, cluster):
+    boundary = gpu_nightlies(world, 9, first_bad=6)
+    large = world.nightly(9, BUG, variant="cu126", files=CUDA_TORCH | {"torch/data": os.urandom(CHUNK + 1)})
+    out = world.root / "out"
+
+    outcome = finish(start(world, world.repro(SAYS_WHERE + SCRIPT, good=1, bad=9, device="cuda"), "--out", out))
+
+    assert (outcome.code, outcome.boundary) == (0, boundary), outcome.err
+    assert "Left out odd: It has Pretended B" in outcome.err
+    assert {probe["host"] for probe in outcome.json["probes"]} == {"ann", "bo"}
+    page = (out / "report.html").read_text()
+    for probe in outcome.json["probes"]:
+        line = (out / probe["logs"]["output"]).read_text().splitlines()[0]
+        assert line[:-1] == f"ran on GPU-{cluster.root.name}-{probe['host']}-"
+        assert line in page
+    copy = next(cluster.root.glob(f"*/home/cache/builds/*/{large.name}"))
+    assert hashlib.sha256(copy.read_bytes()).digest() == hashlib.sha256(large.read_bytes()).digest()
+    assert not list(cluster.home("odd").glob("cache/builds/*"))
+    assert not list(world.home.glob("cache/builds/*/envs"))
+
+
+@pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_stopped_driver_leaves_no_process_on_any_node(world, cluster, how, code):
+    gpu_nightlies(world, 2, first_bad=2)
+    driver = start(world, held_repro(world, bad=2))
+    eventually(lambda: len(started_runs(world)) == 2, driver)
+    ours = [*started_runs(world), *(child.pid for child in psutil.Process(driver.pid).children())]
+
+    driver.send_signal(how)
+
+    assert finish(driver).code == code
+    eventually(lambda: not any(map(is_running, ours)) and not list(cluster.root.glob("*/home/cache/work/*")))
+
+
+def test_the_answer_is_right_with_a_node_killed_midway(world, cluster):
+    boundary = gpu_nightlies(world, 4, first_bad=3)
+    repro = held_repro(world, bad=4)
+    driver = start(world, repro)
+    eventually(lambda: any("-bo-" in gpus for gpus in started_runs(world).values()), driver)
+
+    cluster.kill("bo")
+    eventually(lambda: not all(map(is_running, started_runs(world))), driver)
+    (world.root / "hold").unlink()
+
+    outcome = finish(driver)
+    assert (outcome.code, outcome.boundary) == (0, boundary), outcome.err
+    assert "A probe was lost on bo" in outcome.err
+    assert {(probe["host"], probe["verdict"]) for probe in outcome.json["probes"]} == {("ann", "pass"), ("ann", "fail")}
+
+
+def test_a_node_whose_gpus_changed_is_not_used_and_none_left_is_exit_3(world, cluster):
+    gpu_nightlies(world, 4, first_bad=3)
+    driver = start(world, held_repro(world, bad=4), "--jobs", 1)
+    eventually(lambda: started_runs(world), driver)
+
+    for name, count in [("ann", 2), ("bo", 1)]:
+        cluster.set_gpus(name, count, "Pretended C")
+    (world.root / "hold").unlink()
+
+    outcome = finish(driver)
+    assert (outcome.code, outcome.json["status"], len(outcome.json["probes"])) == (3, "environment", 1), outcome.err
+    assert "No node of the Ray cluster can do this" in outcome.err
+    assert "Pretended C" in outcome.err
+
+
+def test_losing_the_head_is_exit_3(world, cluster):
+    gpu_nightlies(world, 2, first_bad=2)
+    driver = start(world, held_repro(world, bad=2))
+    eventually(lambda: started_runs(world), driver)
+
+    cluster.kill("head")
+
+    outcome = finish(driver)
+    assert (outcome.code, outcome.json["probes"]) == (3, []), outcome.err
+    assert "was lost" in outcome.err
