@@ -4,12 +4,15 @@ import shutil
 import pytest
 
 from tests.support.engine import can_start_engine, running_engine
+from tests.support.pythons import installed_python
 from tests.support.real_torch import make_replay
 from tests.support.world import World
 
 _AVAILABLE = {
     "docker": can_start_engine,
     "gitea": lambda: shutil.which("gitea") or shutil.which("micromamba"),
+    "namespaces": lambda: os.geteuid() == 0 and shutil.which("unshare"),
+    "old_python": lambda: installed_python("3.9") or shutil.which("micromamba"),
     "browser": lambda: shutil.which("chromium"),
     "ray": lambda: os.geteuid() == 0 and shutil.which("unshare") and shutil.which("ip"),
 }

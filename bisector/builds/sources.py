@@ -6,7 +6,7 @@ from functools import cached_property
 from bisector.builds.catalog import Nightlies, Releases
 from bisector.builds.contents import read_metadata
 from bisector.builds.http import Http
-from bisector.builds.indexes import Index, default_release_index, open_index
+from bisector.builds.indexes import Index, PackageIndex, default_release_index, open_index
 from bisector.builds.wheel_cache import WheelCache
 from bisector.model.build import Build, Wheel
 from bisector.model.cancel import Cancel
@@ -32,6 +32,10 @@ class Sources:
         if self._settings.release_index is None:
             return Releases(default_release_index(self._http, lambda text: self._listener(Note(text))))
         return Releases(open_index(self._settings.release_index, "--release-index", self._http))
+
+    @cached_property
+    def packages(self) -> Index:
+        return PackageIndex(self._http)
 
     def index_of(self, build: Build) -> Index:
         return self.nightlies.index if build.date else self.releases.index

@@ -52,7 +52,12 @@ def parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Par
 run_settings = stacked(
     click.option("--nproc", metavar="N", help="How many ranks."),
     click.option("--launcher", metavar="torchrun|python", help="What starts the script."),
-    click.option("--expect", multiple=True, metavar="TEXT", help="Text of the failure sought. May repeat."),
+    click.option(
+        "--expect",
+        multiple=True,
+        callback=lambda _, __, texts: list(texts) or None,
+        help="Text of the failure sought. May repeat.",
+    ),
     click.option("--device", metavar="auto|cpu|cuda", help="What the repro runs on."),
     click.option("--variant", metavar="NAME", help="Which wheels: cpu, cu126, rocm6.4, ..."),
     click.option("--python", metavar="3.X", help="The interpreter's version."),

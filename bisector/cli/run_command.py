@@ -11,6 +11,7 @@ from bisector.bisection import bisect
 from bisector.builds.http import without_credentials
 from bisector.cli.options import fresh_option, json_option, parsed, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_text
+from bisector.cli.post_command import checked_client
 from bisector.github import GitHub, Target, parse_target
 from bisector.judge.hunt import Rules
 from bisector.model.build import BuildSpec
@@ -62,13 +63,13 @@ def command(
     **overrides: Any,
 ) -> int:
     """Find where the behaviour of REPRO changed. REPRO is a YAML file, a .py script, or a shipped repro's name."""
-    repro = load_repro(source, {**overrides, "expect": list(overrides["expect"]) or None})
+    repro = load_repro(source, overrides)
     target = parse_target(post) if post else None
-    rules = Rules() if confirm is None else Rules(confirm, confirm)
+    rules = Rules.confirming(confirm)
     options = Options(depth, rules, budget, skip, fresh, out, check_newest=bool(target), command=_repeat_line())
     if dry_run:
         return _show_plan(repro, settings, options, ray, target, as_json)
-    client = _checked_client(target) if target else None
+    client = checked_client(target) if target else None
     with progress() as listener, open_bench(settings, listener, jobs=jobs, ray=ray, prefetch=prefetch) as bench:
         result, folder = bisect(bench, repro, options)
     if as_json:
@@ -78,12 +79,6 @@ def command(
     elif not as_json:
         print_result(result, folder)
     return _post(result, target, client) if target and client else result.exit_code
-
-
-def _checked_client(target: Target) -> GitHub:
-    client = GitHub.from_environment(target.repo)
-    client.check_access(target.number)
-    return client
 
 
 def _post(result: Result, target: Target, client: GitHub) -> int:

@@ -19,6 +19,11 @@ class Rules:
     confirm_failing: int = 2
     confirm_afresh: bool = False  # stored runs guide the search, but do not confirm its answer
 
+    @staticmethod
+    def confirming(runs: int | None) -> "Rules":
+        """With this many more runs on each side; None for the usual numbers."""
+        return Rules() if runs is None else Rules(runs, runs)
+
 
 class Line:
     """Subjects in order of time. The first and the last are the ends."""

@@ -16,11 +16,11 @@ _SECONDS_BETWEEN_DOWNLOAD_LINES = 60
 
 
 @contextlib.contextmanager
-def progress(quiet: bool = False) -> Iterator[Listener]:
+def progress(quiet: bool = False, *, plain: bool = False) -> Iterator[Listener]:
     """A listener for any thread: a live view in a terminal, plain lines elsewhere."""
     if quiet:
         yield ignore
-    elif is_terminal(sys.stderr):
+    elif is_terminal(sys.stderr) and not plain:
         from bisector.report.live import live_view
 
         with live_view() as listener:
@@ -68,20 +68,20 @@ class PlainLines:
             case Note():
                 return clean(event.text)
             case Window():
-                return self._once(describe_window(event))
+                return self._once(describe_window(event), str(event.labels[event.low : event.high + 1]))
             case Probed():
                 text = "".join(describe_probe(event))
                 return self._once(text) if event.cached else text
-            case Step(background=False) if event.doing:
+            case Step(background=False, doing="installing"):
                 return self._once("  " + one_line(f"{event.label}: {event.doing}"))
             case Transfer():
                 return self._download(event)
         return ""
 
-    def _once(self, text: str) -> str:
-        if text in self._said:
+    def _once(self, text: str, about: str = "") -> str:
+        if (about or text) in self._said:
             return ""
-        self._said.add(text)
+        self._said.add(about or text)
         return text
 
     def _download(self, transfer: Transfer) -> str:

@@ -55,6 +55,12 @@ class Database:
                 if self._connection.in_transaction:
                     self._connection.rollback()
 
+    def verify(self) -> None:
+        """Read the whole file, and raise if it is damaged."""
+        verdict = self.query("PRAGMA quick_check")[0][0]
+        if verdict != "ok":
+            raise self._damaged(verdict)
+
     @staticmethod
     def pack(text: str) -> bytes:
         """Compress a value. zlib's checksum also keeps a damaged row from being believed."""
@@ -102,7 +108,7 @@ class Database:
                 ) from None
             raise self._damaged(error) from None
 
-    def _damaged(self, error: Exception) -> MachineError:
+    def _damaged(self, error: object) -> MachineError:
         return MachineError(
             f"The database {self.path} is damaged ({error}) and was left untouched. Restore it from a backup, or move "
             "it away to start afresh; reports and cached builds stay."

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -32,8 +32,8 @@ class End:
     spec: BuildSpec  # not `latest`
     outward: int = 0  # where to look if a nightly's day is missing: -1 earlier, 1 later, 0 nowhere
 
-    def days(self, reach: int = MOST_DAYS_MOVED) -> list[dt.date]:
-        steps = range(reach + 1 if self.outward else 1)
+    def days(self) -> list[dt.date]:
+        steps = range(MOST_DAYS_MOVED + 1 if self.outward else 1)
         return [self.spec.date + dt.timedelta(days=self.outward * step) for step in steps] if self.spec.date else []
 
 
@@ -44,6 +44,7 @@ class Finder:
         self.note = note
         self._site = site
         self._repro = repro
+        self._guessed: dict[End, list[Target]] = {}
 
     def target_of(self, build: Build) -> Target:
         return Target(build.python, build.variant, self._site.platform())
@@ -52,16 +53,16 @@ class Finder:
         """The newest that has a wheel which could run here."""
         with self.reaching(nightly=nightly):
             index = self._index(nightly=nightly)
-            targets = list(self.targets.each(index))
             if nightly:
-                nightlies = self.sources.nightlies
-                dates = sorted({day for each in targets for day in nightlies.dates(each.variant)}, reverse=True)
-                specs = (BuildSpec(day) for day in dates if any(nightlies.known(day, each) for each in targets))
+                dates = {
+                    day for variant in self.targets.variants(index) for day in self.sources.nightlies.dates(variant)
+                }
+                specs = [BuildSpec(day) for day in sorted(dates, reverse=True)]
             else:
-                versions = reversed(self.release_versions())
-                specs = (BuildSpec(version=str(v)) for v in versions if any(self._release(v, t) for t in targets))
-            if spec := next(specs, None):
-                return spec
+                specs = [BuildSpec(version=str(version)) for version in reversed(self.release_versions())]
+            for spec in specs:
+                if any(self._listed(spec, target) for target in self.targets.each(index)):
+                    return spec
         kind = "nightly" if nightly else "release"
         raise NoSuchBuildError(f"{self._nothing_on(index, kind)} {self._mend(nightly=nightly)}")
 
@@ -78,22 +79,21 @@ class Finder:
 
     def on_one_target(self, ends: Sequence[End]) -> list[Build] | None:
         nightly = not ends[0].spec.is_release
-        guessed: set[Target] = set()
         fallback = None
         with self.reaching(nightly=nightly):
             for target in self.targets.each(self._index(nightly=nightly)):
-                hidden = any(self.sources.nightlies.may_be_unlisted(day, target) for e in ends for day in e.days())
-                if hidden and (len(guessed) == _TARGETS_GUESSED or not self._site.has_python(target.python)):
+                if fallback and not self._site.has_python(target.python):
+                    break
+                builds = self._on_target(ends, target)
+                if builds is None or not self.targets.is_obtainable(target.python):
                     continue
-                builds = self._on_target(ends, target, reach=1 if hidden and guessed else MOST_DAYS_MOVED)
-                guessed |= {target} if hidden else set()
-                if builds is None or (fallback and not self._site.has_python(target.python)):
-                    continue
-                is_exact = all(build.date == end.spec.date for build, end in zip(builds, ends, strict=True))
-                if self.targets.is_obtainable(target.python):
-                    if is_exact or hidden or not self._is_published(ends, target):
-                        return fallback if fallback and not is_exact else builds
-                    fallback = fallback or builds  # another Python may have the very day
+                moved = [end for build, end in zip(builds, ends, strict=True) if build.date != end.spec.date]
+                if not moved:
+                    return builds
+                fallback = fallback or builds
+                # Go on only if another Python has the very day.
+                if not any(end.spec.date in self.sources.nightlies.dates(target.variant) for end in moved):
+                    break
         return fallback
 
     def release_versions(self) -> list[Version]:
@@ -117,22 +117,29 @@ class Finder:
         except UnreachableError as error:
             raise UnreachableError(f"{error} {self._mend(nightly=nightly)}") from None
 
-    def _on_target(self, ends: Sequence[End], target: Target, reach: int) -> list[Build] | None:
+    def _on_target(self, ends: Sequence[End], target: Target) -> list[Build] | None:
         builds = []
         for end in ends:
-            found: Iterable[Build | None]
-            if end.spec.is_release:
-                found = [self._release(Version(str(end.spec.version)), target)]
-            else:
-                found = (self.sources.nightlies.find(day, target, end.spec.version) for day in end.days(reach))
-            build = next(filter(None, found), None)
+            build = self._listed(end.spec, target) if end.spec.is_release else self._nightly(end, target)
             if build is None:
                 return None
             builds.append(build)
         return builds
 
-    def _is_published(self, ends: Sequence[End], target: Target) -> bool:
-        return all(end.spec.date in self.sources.nightlies.dates(target.variant) for end in ends)
+    def _nightly(self, end: End, target: Target) -> Build | None:
+        nightlies, days = self.sources.nightlies, end.days()
+        if any(nightlies.may_be_unlisted(day, target) for day in days):
+            guessed = self._guessed.setdefault(end, [])
+            if target not in guessed:
+                guessed.append(target)
+            turn = guessed.index(target)
+            days = days if turn == 0 else days[:2] if turn < _TARGETS_GUESSED else []
+        return next(filter(None, (nightlies.find(day, target, end.spec.version) for day in days)), None)
+
+    def _listed(self, spec: BuildSpec, target: Target) -> Build | None:
+        if spec.date:
+            return self.sources.nightlies.known(spec.date, target)
+        return self._release(Version(str(spec.version)), target)
 
     def _release(self, version: Version, target: Target) -> Build | None:
         return self.sources.releases.find(version, target)

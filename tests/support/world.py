@@ -81,7 +81,7 @@ class World:
         """Publish on the stand-in package index."""
         folder = self.package_dir / project
         files = files or {f"{project.replace('-', '_')}/__init__.py": f"__version__ = {version!r}\n"}
-        return self._listed(write_wheel(folder, project, version, files, **options))
+        return self.listed(write_wheel(folder, project, version, files, **options))
 
     def nightly(self, number, work="pass", *, base="2.7.0", variant="cpu", **options):
         return write_torch(self.nightly_dir, nightly_version(number, base, variant), work, **options)
@@ -124,7 +124,7 @@ class World:
         return self.bisect("run", repro, "--json", "--depth", "nightly", "--confirm", 1, *arguments, **variables)
 
     @staticmethod
-    def _listed(wheel):
+    def listed(wheel):
         hashes = {each.name: hashlib.sha256(each.read_bytes()).hexdigest() for each in wheel.parent.glob("*.whl")}
         links = "".join(f'<a href="{name}#sha256={sha256}">{name}</a>\n' for name, sha256 in sorted(hashes.items()))
         (wheel.parent / "index.html").write_text(f"<html><body>{links}</body></html>")

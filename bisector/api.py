@@ -1,0 +1,81 @@
+"""The command `bisect run`, for Python programs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bisector.bisection import bisect
+from bisector.judge.hunt import Rules
+from bisector.model.errors import UsageError
+from bisector.model.events import Listener, ignore
+from bisector.model.result import Level, Result
+from bisector.model.settings import load_settings
+from bisector.model.units import parse_duration
+from bisector.probe.bench import open_bench
+from bisector.repro import load_repro, parse_build_spec
+from bisector.window.investigation import Options
+
+
+def run(
+    repro: str | Path,
+    *,
+    good: str | None = None,
+    bad: str | None = None,
+    nproc: int | None = None,
+    launcher: str | None = None,
+    expect: str | Sequence[str] | None = None,
+    device: str | None = None,
+    variant: str | None = None,
+    python: str | None = None,
+    timeout: str | float | None = None,
+    flaky: bool | None = None,
+    depth: Level = "commit",
+    confirm: int | None = None,
+    budget: str | float | None = None,
+    skip: Sequence[str] = (),
+    jobs: int | None = None,
+    ray: str | None = None,
+    out: str | Path | None = None,
+    fresh: bool = False,
+    home: str | Path | None = None,
+    nightly_index: str | Path | None = None,
+    release_index: str | Path | None = None,
+    pytorch_repo: str | Path | None = None,
+    runtime: str | None = None,
+    image: str | None = None,
+    cache_size: str | None = None,
+    on_event: Listener = ignore,
+) -> Result:
+    """Bisect a repro. The arguments mean what the flags of the same names mean.
+
+    Raises `UsageError` for a wrong call or file. Trouble with the machine gives a result whose status is
+    "environment", or `MachineError` if not even the home or the runtime can be opened. Prints nothing: `on_event`
+    gets the progress, from any thread.
+    """
+    texts = [expect] if isinstance(expect, str) else expect
+    what = {"good": good, "bad": bad, "expect": texts, "flaky": flaky, "timeout": timeout}
+    how = {"nproc": nproc, "launcher": launcher, "device": device, "variant": variant, "python": python}
+    loaded = load_repro(repro, what | how)
+    if depth not in ("release", "nightly", "commit") or (confirm or 0) < 0 or (jobs is not None and jobs < 1):
+        raise UsageError("depth is release, nightly or commit; confirm is 0 or more; jobs is 1 or more.")
+    try:
+        options = Options(
+            depth=depth,
+            rules=Rules.confirming(confirm),
+            budget=None if budget is None else parse_duration(str(budget)),
+            skip=tuple(map(parse_build_spec, [skip] if isinstance(skip, str) else skip)),
+            fresh=fresh,
+            out=Path(out).resolve() if out else None,
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    settings = load_settings(
+        home=home,
+        nightly_index=nightly_index,
+        release_index=release_index,
+        pytorch_repo=pytorch_repo,
+        runtime=runtime,
+        image=image,
+        cache_size=cache_size,
+    )
+    with open_bench(settings, on_event, jobs=jobs, ray=ray) as bench:
+        return bisect(bench, loaded, options)[0]

@@ -1,0 +1,48 @@
+"""bisect cache"""
+
+import datetime as dt
+
+import click
+
+from bisector.cli.options import json_option, parsed, with_settings
+from bisector.cli.output import print_json, print_table, print_text
+from bisector.model.events import ignore
+from bisector.model.settings import Settings
+from bisector.model.units import format_size, parse_size
+from bisector.sandbox.depot import Depot
+
+
+@click.command("cache")
+@click.argument("action", type=click.Choice(["show", "prune"]), default="show")
+@click.option("--to", "target", metavar="SIZE", callback=parsed(parse_size), help="prune: stop at this size.")
+@click.option("--all", "everything", is_flag=True, help="prune: also builds at a boundary or last known good.")
+@json_option
+@with_settings
+def command(action: str, target: int | None, everything: bool, as_json: bool, settings: Settings) -> None:
+    """Show the cache, or prune it.
+
+    Pruning removes the builds that are not in use, at a boundary or last known good, the least recently used first.
+    Observations and reports always stay.
+    """
+    if action == "show" and (target or everything):
+        raise click.UsageError("--to and --all go with `bisect cache prune`.")
+    with Depot(settings, ignore) as depot:
+        used = before = depot.pruner.usage()
+        if action == "prune":
+            used = depot.pruner.prune(target or 0, before, even_kept=everything)
+            if everything and not target:
+                depot.forget_choices()
+        builds = depot.pruner.builds()
+    last_used = {build: dt.datetime.fromtimestamp(build.last_used).replace(microsecond=0) for build in builds}
+    if as_json:
+        rows = [{"wheel": each.filename, "last_used": last_used[each], "kept_for": each.kept_for} for each in builds]
+        sizes = {"bytes": used, "limit": settings.cache_size, "freed": before - used}
+        print_json({"folder": settings.cache_dir, **sizes, "builds": rows})
+        return
+    if builds:
+        table = [(each.filename, f"{last_used[each]:%Y-%m-%d %H:%M}", each.kept_for or "") for each in builds]
+        print_table(("wheel", "last used", "kept as"), table)
+    freed = f"Freed {format_size(before - used)}. " if action == "prune" else ""
+    print_text(
+        f"{freed}{settings.cache_dir} holds {format_size(used)}; its limit is {format_size(settings.cache_size)}."
+    )

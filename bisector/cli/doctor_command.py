@@ -1,0 +1,27 @@
+"""bisect doctor"""
+
+import dataclasses
+
+import click
+
+from bisector.cli.options import json_option, with_settings
+from bisector.cli.output import print_json, print_table
+from bisector.model.errors import MachineError
+from bisector.model.settings import Settings
+from bisector.probe.checkup import check_machine
+from bisector.report import progress
+from bisector.sandbox.depot import Depot
+
+
+@click.command("doctor")
+@json_option
+@with_settings
+def command(as_json: bool, settings: Settings) -> int:
+    """Check the runtime, GPUs, disk, database and indexes. Exits 3 if no bisection could run."""
+    with progress() as listener, Depot(settings, listener) as depot:
+        checks = check_machine(depot)
+    if as_json:
+        print_json({"checks": [dataclasses.asdict(check) for check in checks]})
+    else:
+        print_table(("check", "state", "detail"), [(check.name, check.state, check.detail) for check in checks])
+    return MachineError.exit_code if any(check.state == "failed" for check in checks) else 0
