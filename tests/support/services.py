@@ -5,30 +5,41 @@ import fcntl
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torch-bisector-tests"
 OPENAPI_VERSION = "24.0.0"
+FROM_CONDA = ("gitea", "docker-compose", "actionlint")
+
+
+class MissingProgramError(RuntimeError):
+    pass
 
 
 def program(name, purpose):
     path = shutil.which(name)
     if path is None:
-        raise RuntimeError(f"The tests need `{name}` on PATH, {purpose}. See .ci/install-services.")
+        raise MissingProgramError(f"The tests need `{name}` on PATH, {purpose}. See .ci/install-services.")
     return Path(path)
 
 
-def gitea_program():
-    if installed := shutil.which("gitea"):
+def conda_program(name):
+    """The one on PATH, or else conda-forge's package of that name."""
+    if installed := shutil.which(name):
         return Path(installed)
-    prefix = CACHE / "gitea"
-    with _alone("gitea"):
-        if not (prefix / "bin/gitea").exists():
-            micromamba = program("micromamba", "to fetch conda-forge's gitea (or put `gitea` itself there)")
-            _run(micromamba, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", "gitea")
-    return prefix / "bin/gitea"
+    prefix = CACHE / name
+    with _alone(name):
+        if not (prefix / "bin" / name).exists():
+            micromamba = program("micromamba", f"to fetch conda-forge's {name} (or put `{name}` itself there)")
+            _run(micromamba, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", name)
+    return prefix / "bin" / name
+
+
+def gitea_program():
+    return conda_program("gitea")
 
 
 def openapi_file():
@@ -59,5 +70,18 @@ def _run(*command):
         raise RuntimeError(f"`{' '.join(map(str, command))}` failed, and the tests need it:\n{done.stderr[-2000:]}")
 
 
+def _fetch_all():
+    print(openapi_file())
+    for name in FROM_CONDA:
+        try:
+            print(conda_program(name))
+        except MissingProgramError:
+            print(
+                f"Not installed: {name}. The tests that use it will not pass until it is on PATH, or micromamba is "
+                "and this is run again. The others do not need it.",
+                file=sys.stderr,
+            )
+
+
 if __name__ == "__main__":
-    print(gitea_program(), openapi_file(), sep="\n")
+    _fetch_all()
