@@ -10,8 +10,11 @@ from bisector.builds.names import Listed, parse_name
 from bisector.model.build import Wheel
 
 # A pattern and not an HTML parser: PyTorch's largest page has tens of thousands of links.
-_ANCHOR = re.compile(r"<a\s([^<>]*(?:>=[^<>]*)*)>", re.IGNORECASE)
-_ATTRIBUTE = re.compile(r"""(?<![\w-])([\w-]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s"']+)))?""")
+_ANCHOR = re.compile(r"<[aA]\s([^<>]*(?:>=[^<>]*)*)>")
+_VALUE = r"""\s*=\s*["']?([^"'\s]*)"""
+_HREF = re.compile("(?i:href)" + _VALUE)
+_METADATA = re.compile("-metadata" + _VALUE)  # data-core-metadata, or the older data-dist-info-metadata
+_UPLOAD_TIME = re.compile("data-upload-time" + _VALUE)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -33,20 +36,20 @@ def read_listing(page: bytes, page_url: str) -> tuple[list[Listed], list[Listed]
 def _html_entries(text: str, page_url: str) -> Iterator[tuple[Wheel, bool]]:
     folders: dict[str, str] = {}
     for anchor in _ANCHOR.finditer(text):
-        attributes = {name.lower(): a or b or c for name, a, b, c in _ATTRIBUTE.findall(anchor[1])}
-        target, _, fragment = html.unescape(attributes.get("href", "")).partition("#")
+        attributes = anchor[1]
+        target, _, fragment = html.unescape(_value(_HREF, attributes)).partition("#")
         path, mark, query = target.partition("?")
         folder, slash, file = path.rpartition("/")
         if not file.endswith(".whl"):
             continue
         if folder not in folders:
             folders[folder] = _joined(page_url, folder + slash or "./")
-        metadata = attributes.get("data-core-metadata") or attributes.get("data-dist-info-metadata") or ""
+        metadata = _value(_METADATA, attributes)
         wheel = Wheel(
-            filename=unquote(file),
+            filename=unquote(file.replace("%2B", "+")),
             url=folders[folder] + file.replace("+", "%2B") + mark + query,  # a literal plus is refused
             sha256=_sha256(fragment.removeprefix("sha256=")),
-            stamp=metadata[7:23] + attributes.get("data-upload-time", ""),
+            stamp=metadata[7:23] + _value(_UPLOAD_TIME, attributes),
             has_metadata=bool(metadata),
         )
         yield wheel, "data-yanked" in attributes
@@ -65,6 +68,11 @@ def _json_entries(text: str, page_url: str) -> Iterator[tuple[Wheel, bool]]:
             yield wheel, bool(file.get("yanked"))
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"unexpected JSON ({error!r})") from None
+
+
+def _value(pattern: re.Pattern[str], attributes: str) -> str:
+    match = pattern.search(attributes)
+    return match[1] if match else ""
 
 
 def _joined(page_url: str, link: str) -> str:

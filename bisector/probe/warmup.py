@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
+from bisector.builds.locks import lock
 from bisector.builds.names import parse_name
 from bisector.machine import Accelerators
 from bisector.model.cancel import Cancel
@@ -17,6 +19,7 @@ from bisector.sandbox.runtime import Confinement
 from bisector.sandbox.venv import Venv
 
 _IMPORT = ""  # the name under which the pool lists the modules of `import torch`
+_CHECKED = "checked"
 _PATIENCE = 600.0
 
 
@@ -36,12 +39,16 @@ class Warmup:
         self._pool = BytecodePool(depot.layout.bytecode, venv.interpreter)
 
     def warm(self, recipe: Recipe, repro_name: str, cancel: Cancel) -> None:
-        checked = self._venv.root / "checked"
-        wanted = self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name)
-        if checked.exists():
-            self._compile(wanted, cancel)
+        if (self._venv.root / _CHECKED).exists():
+            self._compile(self._wanted(repro_name), cancel)
             return
-        lacking = self._pool.link(self._venv.site, wanted)
+        # The first build compiles nearly everything. Others wait for that, and do not repeat it.
+        is_first = not self._pool.wanted(_IMPORT)
+        with lock(self._depot.layout.lock_file("first-import"), cancel) if is_first else nullcontext():
+            self._check(recipe, repro_name, cancel)
+
+    def _check(self, recipe: Recipe, repro_name: str, cancel: Cancel) -> None:
+        lacking = self._pool.link(self._venv.site, self._wanted(repro_name))
         finished, answer = self._run(cancel, check=True, to_compile=lacking)
         if finished.output.exit_code != 0:
             raise NotReadyError(
@@ -50,7 +57,7 @@ class Warmup:
         _check_version(recipe, answer.get("version", ""))
         self._pool.want(_IMPORT, finished.modules)
         self._pool.link(self._venv.site, {*lacking, *finished.modules})
-        checked.touch()
+        (self._venv.root / _CHECKED).touch()
 
     def learn(self, repro_name: str, modules: Iterable[str], cancel: Cancel) -> None:
         """After a run: what it imported will be wanted on every other build."""
@@ -59,7 +66,7 @@ class Warmup:
             self._compile(new, cancel)
 
     def link_overlay(self, site: Path, repro_name: str) -> None:
-        self._pool.link(site, self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name))
+        self._pool.link(site, self._wanted(repro_name))
 
     def check_gpus(self, gpus: Accelerators, cancel: Cancel) -> None:
         finished, _ = self._run(cancel, gpus=gpus)
@@ -70,6 +77,9 @@ class Warmup:
         job = self._job(["-m", "torch.utils.collect_env"], self._venv.root, Confinement((self._venv.root,), gpus=gpus))
         output = self._depot.launcher.run(job, cancel).output
         return output.main_log[max(output.main_log.find("PyTorch version"), 0) :] if output.exit_code == 0 else None
+
+    def _wanted(self, repro_name: str) -> set[str]:
+        return self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name)
 
     def _compile(self, modules: set[str], cancel: Cancel) -> None:
         if lacking := self._pool.link(self._venv.site, modules):
