@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
+from urllib.parse import unquote, urlsplit
 
 import requests
 
@@ -24,8 +25,16 @@ def without_credentials(text: str) -> str:
 class Http:
     def __init__(self) -> None:
         self._session = requests.Session()
+        self._logins: dict[tuple[str, ...], tuple[str, str]] = {}
         # One of the index's hosts refuses Python's default name.
         self._session.headers["User-Agent"] = "torch-bisector"
+
+    def authorise(self, url: str) -> str:
+        """Keep the URL's password for requests to its host, and return the URL without it, safe to store and show."""
+        public, parts = without_credentials(url), urlsplit(url)
+        if parts.username:
+            self._logins[urlsplit(public)[:2]] = (unquote(parts.username), unquote(parts.password or ""))
+        return public
 
     def close(self) -> None:
         self._session.close()
@@ -51,7 +60,7 @@ class Http:
                 return response
             response.close()
             problem = f"HTTP {response.status_code}"
-        raise UnreachableError(f"{without_credentials(url)} cannot be reached: {problem}.")
+        raise UnreachableError(f"{url} cannot be reached: {problem}.")
 
     def read(self, url: str, headers: Mapping[str, str] | None = None) -> tuple[bytes, str] | None:
         """The body and the final URL, or None where the index has no such page."""
@@ -65,7 +74,7 @@ class Http:
                     return response.content, response.url
                 except requests.RequestException as error:
                     problem = describe(error)
-        raise UnreachableError(f"{without_credentials(url)} cannot be read: {problem}.")
+        raise UnreachableError(f"{url} cannot be read: {problem}.")
 
     def size(self, url: str) -> int | None:
         """The file's length (0 if it is not told), or None if it is absent."""
@@ -78,12 +87,14 @@ class Http:
     ) -> requests.Response:
         # On a thread that can be abandoned: socket timeouts cover neither name lookup nor a host's many addresses.
         reply: Future[requests.Response] = Future()
-        verify = pip_config.ca_bundle() or True
+        verify, login = pip_config.ca_bundle() or True, self._logins.get(urlsplit(url)[:2])
 
         def send() -> None:
             try:
                 reply.set_result(
-                    self._session.request(method, url, headers=headers, stream=True, timeout=STALL, verify=verify)
+                    self._session.request(
+                        method, url, headers=headers, stream=True, timeout=STALL, verify=verify, auth=login
+                    )
                 )
             except Exception as error:
                 reply.set_exception(error)

@@ -8,7 +8,7 @@ from urllib.request import url2pathname
 
 from bisector.builds import pip_config
 from bisector.builds.history import KNOWN_VARIANTS
-from bisector.builds.http import Http, without_credentials
+from bisector.builds.http import Http
 from bisector.builds.listing import read_listing
 from bisector.builds.names import ANY_VARIANT, Listed, parse_name
 from bisector.model.build import Wheel
@@ -76,8 +76,7 @@ class FolderIndex(Index):
 
 class _PagedIndex(Index):
     def __init__(self, url: str, http: Http) -> None:
-        self.name = without_credentials(url)
-        self._url = url
+        self.name = self._url = http.authorise(url)
         self._http = http
         self._pages: dict[str, tuple[list[Listed], list[Listed]] | UnreachableError] = {}
         self._lock = threading.Lock()
@@ -103,7 +102,7 @@ class _PagedIndex(Index):
         try:
             return read_listing(*page) if page else ([], [])
         except ValueError as error:
-            raise UnreachableError(f"{without_credentials(url)} is not an index page: {error}.") from None
+            raise UnreachableError(f"{url} is not an index page: {error}.") from None
 
 
 class PyTorchIndex(_PagedIndex):

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from bisector.builds.contents import WheelFacts, read_facts
 from bisector.builds.download import Download
-from bisector.builds.http import Http, without_credentials
+from bisector.builds.http import Http
 from bisector.builds.indexes import Index
 from bisector.builds.locks import lock
 from bisector.builds.names import Listed, parse_name
@@ -108,8 +108,7 @@ class WheelCache:
             self.layout.folder(facts.sha256).mkdir(parents=True, exist_ok=True)
             partial.replace(self.layout.wheel(facts))
             download.discard()
-            public = dataclasses.replace(wheel, url=without_credentials(wheel.url))
-            record = {"index": index.name, "wheel": dataclasses.asdict(public), "facts": dataclasses.asdict(facts)}
+            record = {"index": index.name, "wheel": dataclasses.asdict(wheel), "facts": dataclasses.asdict(facts)}
             self._known.put(_key(wheel), record)
             return facts
 
@@ -141,7 +140,7 @@ class WheelCache:
 
 
 def _key(wheel: Wheel) -> str:
-    return digest(wheel.filename, wheel.sha256 or without_credentials(wheel.url))
+    return digest(wheel.filename, wheel.sha256 or wheel.url)
 
 
 def _facts(record: dict[str, Any]) -> WheelFacts:

@@ -1,6 +1,7 @@
 """Turn a subject into an order: its recipes, and the key for its observations."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,6 +26,7 @@ class Orders:
         self._device: Device = device
         self._pinned = pinned
         self._window_needs = undeclared_needs(oldest)
+        self._requirements = (*repro.requirements, *_tools(repro))
         self._secrets = _read_secrets(repro)
         accelerators = bench.site.accelerators
         self._conditions = conditions_digest(repro, device, accelerators, self._secrets)
@@ -68,12 +70,17 @@ class Orders:
     def _wish(self, subject: Subject) -> Wish:
         build = subject.build
         pins = {**dict(build.pins), **(subject.overlay.pins if subject.overlay else {})}
-        requirements = (*self._repro.requirements, *(["pip"] if self._repro.setup else []))
-        return Wish(build, self._site.interpreter(build.python), requirements, self._window_needs, pins)
+        return Wish(build, self._site.interpreter(build.python), self._requirements, self._window_needs, pins)
 
     def _order(self, subject: Subject, recipe: Recipe, pinned: Mapping[int, Recipe]) -> Order:
         files = subject.overlay.files if subject.overlay else {}
         return Order(self._repro, self._device, self._secrets, recipe, pinned, files)
+
+
+def _tools(repro: Repro) -> list[str]:
+    """What the repro plainly needs and may not have listed."""
+    runs_pytest = any(re.search(r"(?<!\S)pytest(?!\S)", stage.command or "") for stage in repro.stages)
+    return ["pip"] * bool(repro.setup) + ["pytest"] * runs_pytest
 
 
 def _read_secrets(repro: Repro) -> dict[str, str]:

@@ -47,6 +47,11 @@ class Prefetcher:
         for subject in [each for each in self._tasks if each not in subjects]:
             self._tasks.pop(subject).cancel.set()
 
+    def progress_of(self, subject: Subject) -> Progress:
+        """To be carried on by whoever needs the build now."""
+        task = self._tasks.get(subject)
+        return task.progress if task and not task.cancel else Progress()
+
     def start(self, subjects: Sequence[Subject], needed_now: Sequence[Progress]) -> None:
         """One download and one install at a time, in this order, after those of `needed_now`."""
         ahead = list(needed_now)

@@ -90,7 +90,7 @@ class Prober:
         ahead = [each for each in likely_next if each not in subjects and not self.is_installed(each)]
         ahead = ahead if self._bench.prefetch and not alone and self._bench.depot.pruner.has_room_to_spare() else []
         self._prefetcher.keep_only([*subjects, *ahead])
-        progress = [Progress() for _ in subjects]
+        progress = [self._prefetcher.progress_of(subject) for subject in subjects]
         batch = Cancel()
         with self.cancel.waking(batch.set):
             work = [partial(self._probe, *each, batch, alone) for each in zip(subjects, progress, strict=True)]

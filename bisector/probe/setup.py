@@ -52,6 +52,8 @@ def network_access(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
     routes = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
     routes["PIP_INDEX_URL"] = pip_config.index_url()
     routes["PIP_EXTRA_INDEX_URL"] = " ".join(url for url in pip_config.extra_index_urls() if url.startswith("http"))
+    routes["PIP_FIND_LINKS"] = " ".join(pip_config.find_links())
+    routes["PIP_NO_INDEX"] = str(int(pip_config.no_index()))
     secret = {name: value for name, value in routes.items() if "@" in value}
     return plain | {name: value for name, value in routes.items() if name not in secret}, secret
 

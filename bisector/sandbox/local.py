@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -79,7 +80,8 @@ class LocalRuntime:
     def _variables(self, confinement: Confinement) -> dict[str, str]:
         return {
             **self._inherited,
-            **{name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ},
+            "PATH": _path_without_environments(),
+            "TMPDIR": tempfile.gettempdir(),
             "CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in confinement.gpus.gpus),
             **confinement.secrets,
             OWNER_VARIABLE: self._owner,
@@ -133,6 +135,12 @@ class LocalRuntime:
         except (OSError, subprocess.SubprocessError, ValueError, IndexError):
             return None
         return found if found.version == version and "free-threading" not in found.identity else None
+
+
+def _path_without_environments() -> str:
+    """A program from the caller's own virtual environment would import the caller's own torch."""
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    return os.pathsep.join(folder for folder in folders if not os.access(Path(folder).parent / "pyvenv.cfg", os.F_OK))
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

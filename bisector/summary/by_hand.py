@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
-from bisector.builds.http import without_credentials
 from bisector.builds.indexes import Index, PackageIndex
 from bisector.model.build import Build
 from bisector.model.result import ReproInfo
@@ -17,7 +16,7 @@ _LONGEST_SOURCE = 20_000
 def pip_line(build: Build, index: Index, requirements: Sequence[str]) -> str | None:
     if build.wheel is None:
         return None
-    url = without_credentials(index.mirrors(build.wheel)[-1])
+    url = index.mirrors(build.wheel)[-1]
     if isinstance(index, PackageIndex):
         torch = [f"torch=={build.version}"]
     elif url.startswith("file://"):

@@ -32,6 +32,7 @@ class Record:
         self.result = Result(id=run_id, message="", status="environment", started=started, command=options.command)
         self._depot = depot
         self._clock = time.monotonic()
+        self._interruption: str | None = None
         self._logs: dict[int, dict[str, str]] = {}
 
     def found(self, investigation: Investigation, finding: Finding) -> None:
@@ -47,6 +48,9 @@ class Record:
                 name=metric.name, worse=metric.worse, before=conclusion.levels[0], after=conclusion.levels[1]
             )
         obstacles = obstacles_of(finding, judge)
+        failure = _metric_failure(change) if change and finding.boundary else judge.failure_on(failing)
+        if failure is None and not finding.boundary:
+            failure = next(filter(None, (obstacle.failure for obstacle in obstacles)), None)
         investigation.notes += [note for note in finding.notes if note not in investigation.notes]
         releases = [ref for ref in (old.before, old.after) if ref and ref.date is None]
         self.update(
@@ -60,7 +64,7 @@ class Record:
             unavailable=_missing_days(finding),
             coarser=Boundary(before=releases[0], after=releases[1]) if len(releases) == 2 and after.date else None,
             confidence=conclusion.confidence,
-            failure=_metric_failure(change) if change and finding.boundary else judge.failure_on(failing),
+            failure=failure,
             machine=self._machine(investigation, subjects[1]),
             obstacles=obstacles,
             timeline=[subject.label for subject in finding.line.subjects],
@@ -70,6 +74,9 @@ class Record:
             investigation.keep("the boundary", [subject.build for subject in finding.boundary], _cell(investigation))
 
     def stopped(self, error: MachineError) -> None:
+        if self.result.status != "environment":
+            self._interruption = f"The search could not go deeper: {error}"
+            return
         self.update(message=str(error))
         if isinstance(error, MachineFaultError):
             write_logs(error.trial, self.folder)
@@ -82,7 +89,8 @@ class Record:
         if investigation:
             device = investigation.finder.targets.device
             self.update(
-                notes=list(investigation.notes), repro=describe_repro(investigation.repro, device, investigation.pinned)
+                notes=[*investigation.notes, *filter(None, [self._interruption])],
+                repro=describe_repro(investigation.repro, device, investigation.pinned),
             )
         if investigation and investigation.has_begun:
             self._take_trials(investigation)

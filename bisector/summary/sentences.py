@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from bisector.model.result import Obstacle, Result
+from bisector.report.text import counted
 
 _DID = {"pass": "passes", "fail": "fails", "other_failure": "fails in another way", "unusable": "cannot be tested"}
 
@@ -14,7 +15,7 @@ def verdict_sentence(result: Result, untested: Sequence[str], repro_path: str) -
     sentence = _inconclusive(result, repro_path)
     if untested and result.reason in ("both_pass", "both_fail"):
         # A coarser test cannot show that there is no change.
-        return f"{untested[0]}, so that could not be tested; in what could, {sentence[0].lower()}{sentence[1:]}"
+        return f"{untested[0]} {sentence}"
     return sentence
 
 
@@ -30,6 +31,8 @@ def _found(result: Result) -> str:
         sentence = f"{after} is the first {kind} with the fix; {before} still fails"
     else:
         sentence = f"{after} is the first failing {kind}; {before} passes"
+    if result.unavailable:
+        sentence += f"; no wheel could be had for the {counted(len(result.unavailable), 'day')} between them"
     if result.culprit:
         sentence += f", and the change is commit {result.culprit.commit[:12]}"
     return sentence + (f" (confidence {result.confidence:.1%})." if result.confidence else ".")

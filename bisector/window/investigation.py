@@ -55,7 +55,8 @@ class Investigation:
         targets = Targets(repro, bench.site, choose_device(repro, bench.site))
         self.finder = Finder(bench.depot.sources, bench.site, repro, targets, self.note)
         if repro.device == "auto" and targets.device == "cpu" and repro.variant != "cpu":
-            self.untested.append(f"{'Too few GPUs are' if bench.site.accelerators.gpus else 'No GPU is'} visible")
+            lack = "Too few GPUs are" if bench.site.accelerators.gpus else "No GPU is"
+            self.untested.append(f"{lack} visible, so only the CPU was tested.")
 
     @property
     def has_begun(self) -> bool:
@@ -66,6 +67,11 @@ class Investigation:
             self.notes.append(text)
             self.bench.depot.note(text)
 
+    def fall_back(self, sentence: str) -> None:
+        """Say what cannot be tested. An answer of "no change" will begin with it."""
+        self.untested.append(sentence)
+        self.note(sentence)
+
     def find(self, look: Callable[[Finder], T]) -> T:
         """Find the first builds. With `device: auto`, the CPU takes over where none of them suits the GPUs."""
         try:
@@ -75,16 +81,15 @@ class Investigation:
                 raise
         self.finder.targets = Targets(self.repro, self.bench.site, "cpu")
         found = look(self.finder)
-        self.untested.append(f"No build in this window suits the GPUs ({self.bench.site.accelerators.identity})")
-        self.note(f"{self.untested[-1]}, so the repro runs on the CPU.")
+        gpus = self.bench.site.accelerators.identity
+        self.fall_back(f"No build in this window suits the GPUs ({gpus}), so only the CPU is tested.")
         return found
 
     def begin(self, oldest: Build) -> Judge:
         stages = enumerate(self.repro.stages)
         self.pinned = {index: find_one(self.finder, stage.torch) for index, stage in stages if stage.torch}
         if self.repro.variant and self.repro.variant not in (oldest.variant, "cpu"):
-            self.untested.append(f"The index has no {self.repro.variant} wheels, only its default ones")
-            self.note(f"{self.untested[-1]}.")
+            self.fall_back(f"The index has no {self.repro.variant} wheels, so only its default ones are tested.")
         orders = Orders(self.bench, self.repro, self.finder.targets.device, self.pinned, oldest)
         prober = Prober(self.bench, self.repro, orders, self.cancel)
         self.closing.callback(prober.close)

@@ -4,6 +4,7 @@ import dataclasses
 
 from bisector.judge.hunt import Finding, Line
 from bisector.model.build import Build, BuildSpec
+from bisector.model.errors import CancelledError, UnusableBuildError
 from bisector.search import Conclusion
 from bisector.window.finder import End
 from bisector.window.investigation import Investigation
@@ -17,9 +18,14 @@ def on_equal_terms(investigation: Investigation, finding: Finding) -> Finding:
     if (before.date is None) != (after.date is None):
         return finding  # a release and a nightly are no neighbours in the first place
     pair, difference = _same_target(investigation, before, after)
-    if pair:
-        pair, held = _same_dependencies(investigation, *pair)
-        difference = " and ".join(filter(None, (difference, held)))
+    try:
+        if pair:
+            pair, held = _same_dependencies(investigation, *pair)
+            difference = " and ".join(filter(None, (difference, held)))
+    except CancelledError:
+        return _as_range(finding, ran_out=True)
+    except UnusableBuildError:
+        pair = None
     if not difference:
         return finding
     sides = f"{before.version} and {after.version} ran with different {difference}"

@@ -62,9 +62,10 @@ class Targets:
 
     def is_obtainable(self, python: str) -> bool:
         try:
-            self._site.interpreter(python)
+            if not self._site.has_python(python):
+                self._site.interpreter(python)
         except MachineError:
-            if self._repro.python or self._site.has_python(python):
+            if self._repro.python:
                 raise
             return False
         return True

@@ -111,8 +111,7 @@ class _Walk:
         try:
             versions = [each for each in self._finder.release_versions() if each < oldest.public]
         except MachineError as error:
-            self._investigation.untested.append("Releases could not be listed")
-            self._investigation.note(f"The walk back could not go on into releases: {error}")
+            self._investigation.fall_back(f"The walk back could not go on into releases: {error}")
             return []
         usable = [each for each in reversed(versions) if each >= _FIRST_TORCHRUN or not needs_torchrun]
         return [build for build in (self._finder.release(each, [oldest]) for each in usable) if build.wheel]

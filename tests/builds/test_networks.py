@@ -8,12 +8,14 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+from bisector.store import Database
 from tests.support.wheels import write_torch
 
 
 class Handler(SimpleHTTPRequestHandler):
     def translate_path(self, path):
         self.server.asked.append(path)
+        self.server.logins.add(self.headers["Authorization"])
         return super().translate_path(urlsplit(path).path)
 
     def log_message(self, *_):
@@ -24,7 +26,7 @@ class Handler(SimpleHTTPRequestHandler):
 def serving_packages(world, context=None):
     world.listed(write_torch(world.package_dir / "torch", "2.5.0"))
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=world.package_dir))
-    server.asked = []
+    server.asked, server.logins = [], set()
     if context:
         server.socket = context.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
@@ -42,6 +44,18 @@ def test_a_proxy_carries_torch_and_its_dependencies(world):
         )
     assert outcome.code == 0, outcome.err
     assert {"http://127.0.0.1:9/torch/", "http://127.0.0.1:9/numpy/"} <= set(proxy.asked)
+
+
+def test_an_indexs_password_is_sent_but_never_stored(world):
+    write_torch(world.package_dir / "torch", "2.5.1", "raise ValueError")
+    with serving_packages(world) as server:
+        index = f"http://me:sesame@127.0.0.1:{server.server_port}"
+        outcome = world.run(world.repro(good="2.5.0", bad="2.5.1"), "--release-index", "pypi", PIP_INDEX_URL=index)
+    assert outcome.code == 0, outcome.err
+    assert "Basic bWU6c2VzYW1l" in server.logins
+    assert "sesame" not in outcome.out + outcome.err
+    with Database(world.home / "bisect.sqlite") as database:
+        assert not any(b"sesame" in database.unpack(row[0]) for row in database.query("SELECT data FROM facts"))
 
 
 def test_a_private_authority_is_trusted_only_when_named(world):

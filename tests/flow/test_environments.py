@@ -122,7 +122,6 @@ def test_a_downstream_pytest_case_after_an_editable_install(tmp_path):
         good=1,
         bad=2,
         files=["project"],
-        requirements=["pytest"],
         setup=["pip install -e ./project", f"echo once >> {world.root}/setups"],
         command="pytest -q $REPRO_SETUP_DIR/project/test_it.py",
     )
