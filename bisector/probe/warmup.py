@@ -74,7 +74,11 @@ class Warmup:
             raise NotReadyError("it cannot run a kernel on the GPUs", finished.output, lasting=False)
 
     def collect_env(self, gpus: Accelerators, cancel: Cancel) -> str | None:
-        job = self._job(["-m", "torch.utils.collect_env"], self._venv.root, Confinement((self._venv.root,), gpus=gpus))
+        job = self._job(
+            [str(self._depot.launcher.agent / "describe.py")],
+            self._venv.root,
+            Confinement((self._venv.root,), gpus=gpus),
+        )
         output = self._depot.launcher.run(job, cancel).output
         return output.main_log[max(output.main_log.find("PyTorch version"), 0) :] if output.exit_code == 0 else None
 
