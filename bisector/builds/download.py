@@ -62,7 +62,7 @@ class Download:
         for _ in range(_MOST_TRIES):
             self._cancel.sleep(_PAUSES[failures])
             try:
-                with self._open(url) as chunks:
+                with self._http.traffic.transfer(self._cancel), self._open(url) as chunks:
                     return self._append(chunks)
             except (requests.RequestException, _InterruptedError) as error:
                 problem = describe(error)
@@ -123,7 +123,7 @@ class Download:
             sha256 = hashlib.file_digest(file, "sha256")
             reported = -_CHUNK
             for chunk in chunks:
-                self._cancel.check()
+                self._http.traffic.give_way(self._cancel)
                 file.write(chunk)
                 sha256.update(chunk)
                 if file.tell() - reported >= _CHUNK:

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 
 from bisector.builds import pip_config
+from bisector.builds.traffic import Traffic
 from bisector.model.cancel import Cancel
 from bisector.model.errors import UnreachableError
 
@@ -24,6 +25,7 @@ def without_credentials(text: str) -> str:
 
 class Http:
     def __init__(self) -> None:
+        self.traffic = Traffic()
         self._session = requests.Session()
         self._logins: dict[tuple[str, ...], tuple[str, str]] = {}
         # One of the index's hosts refuses Python's default name.

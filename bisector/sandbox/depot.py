@@ -42,7 +42,9 @@ class Depot:
         self.sources = Sources(settings, self._http, wheels, listener)
         resolver = Resolver(self._uv, self.layout, self.workspace, Facts(self.database, "pins"))
         self.recipes = Recipes(self.sources, resolver, Facts(self.database, "recipe"))
-        self.environments = Environments(self.layout, self._uv, self.workspace, self.pruner, self.note)
+        self.environments = Environments(
+            self.layout, self._uv, self.workspace, self.pruner, self._http.traffic, self.note
+        )
 
     def __enter__(self) -> Self:
         return self

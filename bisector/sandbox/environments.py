@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bisector.builds.contents import is_intact
 from bisector.builds.locks import lock
+from bisector.builds.traffic import Traffic
 from bisector.builds.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UnusableBuildError
@@ -24,12 +25,19 @@ class WheelLostError(UnusableBuildError):
 
 class Environments:
     def __init__(
-        self, layout: CacheLayout, uv: Uv, workspace: Workspace, pruner: Pruner, note: Callable[[str], None]
+        self,
+        layout: CacheLayout,
+        uv: Uv,
+        workspace: Workspace,
+        pruner: Pruner,
+        traffic: Traffic,
+        note: Callable[[str], None],
     ) -> None:
         self._layout = layout
         self._uv = uv
         self._workspace = workspace
         self._pruner = pruner
+        self._traffic = traffic
         self._note = note
 
     def place(self, recipe: Recipe) -> Venv:
@@ -92,7 +100,8 @@ class Environments:
                 self._uv.run([*arguments, "--offline"], self._layout.shared_uv, cancel)
                 return
             try:
-                self._uv.run(arguments, self._layout.shared_uv, cancel)
+                with self._traffic.transfer(cancel):
+                    self._uv.run(arguments, self._layout.shared_uv, cancel)
             except UnusableBuildError as error:
                 raise UnusableBuildError(f"its dependencies cannot be installed: {error}") from None
 
