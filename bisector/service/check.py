@@ -1,7 +1,9 @@
 """One repro on the newest nightly: what that says, given what is known of the repro."""
 
+import datetime as dt
+
 from bisector.failure import is_api_error, same_failure
-from bisector.judge.hunt import Finding
+from bisector.judge.hunt import Finding, passing_and_failing
 from bisector.model.build import Build, Subject
 from bisector.model.failure import Failure
 from bisector.service.inquiry import RUNS_OF_A_PASS, Inquiry
@@ -11,6 +13,7 @@ from bisector.service.state import Incident, Outcome, Standing
 Reading = tuple[Outcome, str]
 
 _PASSES_REMEMBERED = 8
+_SUSPECT_FOR = dt.timedelta(days=90)  # after a stray failure, a few runs that agree prove too little
 _NOT_WORSE = ("both_pass", "ends_swapped")
 
 
@@ -26,6 +29,12 @@ class Check:
         self._incident = standing.open_incident
 
     def run(self) -> Reading:
+        outcome, detail = self._read()
+        if outcome == "flaky":
+            self._standing.flaked_on = self._inquiry.tonight.date
+        return outcome, detail
+
+    def _read(self) -> Reading:
         incident, inquiry = self._incident, self._inquiry
         self._judge.is_flaky |= bool(incident and incident.flaky)
         first = inquiry.run(self._newest)
@@ -52,11 +61,16 @@ class Check:
             return self._still_broken(incident, failure)
         if inquiry.control is None:
             return self._without_control(failure.headline)
+        flaked_on = self._standing.flaked_on
+        self._judge.is_flaky |= flaked_on is not None and inquiry.tonight.date - flaked_on <= _SUSPECT_FOR
         if not inquiry.fails(self._newest, lambda other: self._is_sought(other, failure), times=2):
             return "flaky", f"It failed this way in 1 of {len(inquiry.seen(self._newest))} runs: {failure.headline}"
         good = self._good_build(inquiry.control)
         if good is None:
             return self._control_failed(inquiry.control, failure.headline)
+        # Far cheaper than a search that has nothing to find.
+        if self._judge.is_flaky and not inquiry.differ(Subject(good), Subject(self._newest)):
+            return "flaky", f"It fails now and then, and not clearly more than on {good.version}: {failure.headline}"
         return self._searched(inquiry.search(good, "regression"), failure.headline)
 
     def _is_sought(self, other: Failure, failure: Failure) -> bool:
@@ -70,15 +84,14 @@ class Check:
     def _good_build(self, control: Build) -> Build | None:
         """A build that passed before and still does. If the bug comes and goes, the last pass may have been luck."""
         inquiry = self._inquiry
-        if inquiry.passes_repeatedly(control):
-            return control
+        is_good = inquiry.passes_repeatedly(control)
         while len(inquiry.seen(control)) < RUNS_OF_A_PASS and inquiry.failures(control):
             inquiry.run(control)
-        older = inquiry.locate(inquiry.older_passes[0])
-        if older is None or not (self._comes_and_goes(control) or self._comes_and_goes(self._newest)):
-            return None
-        self._judge.is_flaky = True
-        return older if inquiry.passes_repeatedly(older) else None
+        self._judge.is_flaky |= self._comes_and_goes(control) or self._comes_and_goes(self._newest)
+        older = inquiry.locate(inquiry.older_passes[0]) if self._judge.is_flaky else None
+        if older and inquiry.passes_repeatedly(older):
+            return older
+        return control if is_good else None
 
     def _comes_and_goes(self, build: Build) -> bool:
         return {each.outcome for each in self._inquiry.seen(build)} >= {"passed", "failed"}
@@ -122,13 +135,15 @@ class Check:
         reason = finding.conclusion.reason
         if self._judge.criterion.metric:
             return reason != "budget" and (reason != "gradual" or len(finding.line.subjects) > 2)
-        good_side = (finding.line.subjects[0].build, finding.boundary[0].build)
-        return not any(map(self._inquiry.failures, good_side)) and not (reason == "budget" and self._judge.is_flaky)
+        self._judge.is_flaky |= any(self._comes_and_goes(subject.build) for subject in finding.boundary)
+        sides = passing_and_failing(finding.boundary, finding.direction)
+        return not self._judge.is_flaky or (reason != "budget" and self._inquiry.differ(*sides))
 
     def _still_broken(self, incident: Incident, failure: Failure) -> Reading:
         inquiry = self._inquiry
         if inquiry.fails(self._newest, lambda each: is_failure_of(incident, each, self._digest), times=1, tries=2):
             incident.last_bad, incident.changed_to = inquiry.tonight, None
+            incident.flaky |= self._comes_and_goes(self._newest)
             return "broken", incident.failure.headline
         if self._comes_and_goes(self._newest):
             return "flaky", f"It failed in one run and passed in another: {failure.headline}"
@@ -144,12 +159,16 @@ class Check:
             return self._unconfirmed(incident)
         inquiry.focus(bad)
         finding = inquiry.search(bad, "fix")
-        return self._not_steady(incident) if inquiry.failures(self._newest) else self._fixed(incident, finding)
+        is_proven = not inquiry.failures(self._newest) and self._can_be_trusted(finding)
+        if inquiry.failures(self._newest):
+            return self._not_steady(incident)
+        if not is_proven and self._judge.is_flaky:
+            return "flaky", f"It passes, but fails too seldom on {bad.version} to prove a fix."
+        return self._fixed(incident, finding)
 
     def _not_steady(self, incident: Incident) -> Reading:
         if not self._inquiry.failures(self._newest):
             return "unusable", "It passed, and then could not be tested."
-        incident.flaky = True
         return self._still_broken(incident, self._inquiry.focus(self._newest))
 
     def _bad_build(self, incident: Incident) -> Build | None:
@@ -198,7 +217,7 @@ class Check:
         return self._searched(finding, self._figure())
 
     def _recovered(self, incident: Incident) -> Reading:
-        bad = self._inquiry.locate(incident.last_bad)
+        bad = self._inquiry.locate(incident.broke.after if incident.changed_to else incident.last_bad)
         return self._fixed(incident, self._inquiry.search(bad, "fix")) if bad else self._unconfirmed(incident)
 
     def _figure(self) -> str:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from bisector.judge.hunt import Rules
 from bisector.model.build import Build
 from bisector.model.errors import CancelledError, MachineError, UnusableBuildError, UsageError
 from bisector.probe.bench import Bench
 from bisector.repro import NightlyConfig, Repro
 from bisector.service.check import Check, Reading
-from bisector.service.inquiry import Inquiry, newest_nightly
+from bisector.service.inquiry import RULES, Inquiry, newest_nightly
 from bisector.service.ledger import Ledger
 from bisector.service.state import LOOKS, Nightly, Standing
 from bisector.service.watches import Watch
@@ -29,7 +28,7 @@ class Checks:
         self._config = config
         self._ledger = ledger
         # A stored run may be older than a change of the machine, which is the very thing to rule out.
-        self._options = Options(config.depth, Rules(confirm_afresh=True), fresh=True)
+        self._options = Options(config.depth, RULES, fresh=True)
         self._newest: dict[object, Build | None] = {}
 
     def due(self, watches: Sequence[Watch]) -> list[Watch]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bisector.model.digest import digest
 from bisector.model.errors import UsageError
+from bisector.model.result import Result
 from bisector.model.settings import Settings
 from bisector.report.formats import render, write_atomically
 from bisector.report.plot import Plot, Sample, metric_plot
@@ -77,7 +78,7 @@ class _Builder:
         labels = [str(day) for day in days]
         plots = ((row, _plot(row.name, nights[row.key], labels)) for row in self._rows)
         return self._pages.get_template("index.html").render(
-            title=f"Nightly checks: {self._title}",
+            title="Nightly checks" if self._title == "nightly" else f"Nightly checks: {self._title}",
             counts=count_outcomes(self._rows),
             rows=self._rows,
             days=days,
@@ -97,8 +98,7 @@ class _Builder:
             path = self._site / "reports" / f"{run}.html"
             with suppress(UsageError):
                 if not path.exists():
-                    result, folder = self._ledger.runs.load(run)
-                    write_atomically(path, render(result, "html", folder))
+                    write_atomically(path, _report_page(*self._ledger.runs.load(run)))
                 present.add(run)
         return present
 
@@ -111,6 +111,13 @@ class _Builder:
     def _issue_of(self, incident: Incident) -> tuple[int, str] | None:
         sent = self._ledger.sent.get(incident.marker or "")
         return (sent.number, url) if sent and (url := web_url(sent.url)) else None
+
+
+def _report_page(result: Result, folder: Path) -> str:
+    try:
+        return (folder / "report.html").read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return render(result, "html", folder)
 
 
 def _page_of(row: Row) -> str:

@@ -3,11 +3,12 @@
 import dataclasses
 import statistics
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from bisector.bisection import conclude
 from bisector.builds.catalog import Target
-from bisector.judge.hunt import Finding, Line
+from bisector.judge.hunt import Finding, Line, Rules
 from bisector.model.build import Build, BuildSpec, Subject
 from bisector.model.failure import Failure
 from bisector.model.observation import Observation, Verdict
@@ -18,8 +19,11 @@ from bisector.window.ends import find_one
 from bisector.window.finder import Finder, NoSuchBuildError
 from bisector.window.investigation import Investigation
 
+# More confirmation than for a single search, since a check that runs every night has many chances to err.
+RULES = Rules(confirm_passing=5, confirm_failing=3, confirm_afresh=True)
 RUNS_OF_A_PASS = 3
 _TRIES, _FLAKY_TRIES = 7, 30  # to see a failure that is said to be there
+_LEAD, _LEAD_PER_STRAY, _MOST_STRAYS, _MOST_PAIRS = 10, 4, 2, 120
 
 
 def newest_nightly(finder: Finder) -> Build:
@@ -101,6 +105,22 @@ class Inquiry:
             timer.start()
             self.investigation.closing.callback(timer.cancel)
         return self._hunt(self.investigation.timeline(older, self.newest), direction)
+
+    def differ(self, passing: Subject, failing: Subject) -> bool:
+        """For a failure that comes and goes: whether new runs of the two in turn show that only one has it.
+
+        Were they alike, each failure would fall on either side as a coin does, whatever its rate: under 1 in 500 gets
+        through.
+        """
+        fails: Counter[Subject] = Counter()
+        for _ in range(_MOST_PAIRS):
+            trials = self.judge.observe([passing, failing])
+            fails.update(trial.subject for trial in trials if self.judge.verdict(trial) == "fail")
+            if fails[passing] > _MOST_STRAYS:
+                return False
+            if fails[failing] >= _LEAD + _LEAD_PER_STRAY * fails[passing]:
+                return True
+        return False
 
     def report(self, finding: Finding) -> tuple[Result, Change]:
         """Go on to the cause, and save the report."""

@@ -98,12 +98,23 @@ def _row(watch: Watch, ledger: Ledger, ran: set[str]) -> Row:
 
 
 def _write_outputs(tally: Tally, config: NightlyConfig, ledger: Ledger) -> None:
+    with _noting_failure(tally, "The dashboard"):
+        build_site(tally.site, tally.title, tally.rows, ledger)
     if config.junit:
-        write_atomically(config.junit, tally.junit())
+        with _noting_failure(tally, "The JUnit file"):
+            write_atomically(config.junit, tally.junit())
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(summary).open("a", encoding="utf-8") as file:
+        with _noting_failure(tally, "The step summary"), Path(summary).open("a", encoding="utf-8") as file:
             file.write(tally.markdown())
-    build_site(tally.site, tally.title, tally.rows, ledger)
+
+
+@contextmanager
+def _noting_failure(tally: Tally, what: str) -> Iterator[None]:
+    """A file that cannot be written must not hide a new regression."""
+    try:
+        yield
+    except OSError as error:
+        tally.delivery.errors.append(f"{what} was not written. {MachineError.from_os_error(error)}")
 
 
 def _mark_announced(ledger: Ledger, rows: Sequence[Row]) -> None:

@@ -103,6 +103,7 @@ class Standing(BaseModel):
     run: str | None = None  # a report on the latest check that belongs to no incident
     passed: list[Nightly] = []  # the latest that passed since the last break or fix, oldest first
     passed_digest: str = ""
+    flaked_on: dt.date | None = None  # the latest nightly on which it failed now and then, with no build to blame
     incidents: list[Incident] = []  # oldest first
 
     @property

@@ -112,7 +112,7 @@ class Tally:
         remarks = [line(text) for text in (*self.delivery.errors, *self.delivery.notes)]
         table = [Table(("Repro", "State", "Nightly"), cells)]
         opening = Section("", [Paragraph(line(self.headline), strong=True), *table], weight=4)
-        return [opening, *_listed("Details", details), *_listed("GitHub", [*posts, *remarks])]
+        return [opening, *_listed("Details", details), *_listed("Posts", posts), *_listed("Trouble", remarks)]
 
 
 def count_outcomes(rows: Sequence[Row]) -> str:

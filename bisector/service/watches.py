@@ -30,6 +30,8 @@ def load_watches(config: NightlyConfig) -> list[Watch]:
     for path, repro in repros.items():
         name = names[path] if uses[names[path]] == 1 else f"{names[path]} ({places[path].removeprefix('shipped:')})"
         watches += [_watch(places[path], name, repro, cell) for cell in config.cells if _can_run(repro, cell)]
+    if not watches:
+        raise UsageError(f"{config.path}: every repro needs CUDA, and the matrix has no CUDA variant. Add one.")
     return watches
 
 

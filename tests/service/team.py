@@ -24,14 +24,21 @@ class Team:
         keys = {"repros": ["*.yaml"], "site": "site", "depth": "nightly", "github": target, **keys}
         self.config.write_text(yaml.safe_dump(keys))
 
-    def check(self, jobs=None, account="bot"):
-        client = self.forge.client(self.repo, account)
+    def repro(self, stem, body, **keys):
+        return self.world.repro(script(body), stem=stem, env={"ROOT": str(self.world.root)}, **keys)
+
+    def check(self, jobs=None, client=None):
+        client = client or self.forge.client(self.repo)
         return check_nightly(load_config(self.config), Means(load_settings(), ignore, client, jobs))
 
     def night(self, number, work="pass", **options):
         """Publish a nightly and check it. Returns the exit code and each repro's state."""
         self.world.nightly(number, work, **options)
         return brief(self.check())
+
+    def states_on(self, number, jobs=2):
+        self.world.nightly(number)
+        return states(self.check(jobs))
 
     def lose_database(self):
         for path in self.world.home.glob("bisect.sqlite*"):
@@ -52,3 +59,21 @@ class Team:
 
 def brief(tally):
     return tally.exit_code, *(row.standing.outcome for row in tally.rows)
+
+
+def states(tally):
+    return {row.name: row.standing.outcome for row in tally.rows}
+
+
+def script(body):
+    """A repro in which `day` is the build's number, and `count()` counts the runs on that build."""
+    return f"""import os, pathlib, sys, torch
+day = int(torch.__version__.partition('+')[0][-2:])
+def count():
+    with open(os.path.join(os.environ['ROOT'], f'{{os.path.basename(sys.argv[0])}}.{{day}}'), 'ab') as file:
+        file.write(b'.')
+        return file.tell()
+def flag(name):
+    return pathlib.Path(os.environ['ROOT'], name).exists()
+{body}
+"""

@@ -1,0 +1,134 @@
+"""Several repros share each test's nightlies, since installing costs more than running."""
+
+import shutil
+
+import yaml
+
+from bisector.model.settings import load_settings
+from bisector.store import Database, Facts
+from tests.service.team import brief, states
+from tests.support.world import BUG, nightly_version
+
+
+def test_failures_that_are_not_a_builds_doing_open_no_issue(team):
+    team.repro("dataset", "assert not flag('gone'), 'the data is gone'")
+    team.repro("disk", "if flag('gone'): raise OSError(28, 'No space left on device')")
+    team.repro("never", "raise ValueError('always wrong')", good=1, bad=2)
+    team.repro("once", "assert day != 2 or count() != 1, 'a stray error'")
+    team.repro("shaky", "assert not flag('gone') or count() % 2 == 0, 'a race on every build'")
+    team.repro("skips", "sys.exit(125 if day == 2 else 0)")
+    team.repro("edited", "pass")
+    team.repro("api", "if day > 1: torch.removed")
+    team.repro("healthy", "pass")
+    (team.world.root / "typo.yaml").write_text("scrpit: x.py")
+    assert team.states_on(1)["typo"] == "invalid"
+
+    (team.world.root / "gone").touch()
+    team.repro("edited", "raise ValueError('a slip')")
+    assert team.states_on(2) == {
+        "api": "broken",
+        "dataset": "machine",
+        "disk": "machine",
+        "edited": "never_passed",
+        "healthy": "passing",
+        "never": "never_passed",
+        "once": "flaky",
+        "shaky": "flaky",
+        "skips": "unusable",
+        "typo": "invalid",
+    }
+    assert team.issues == []
+
+    (team.world.root / "typo.yaml").unlink()
+    assert team.check().exit_code == 3
+    (team.world.root / "gone").unlink()
+    team.configure(github={"post_api_errors": True})
+    tally = team.check()
+    assert {row.name for row in tally.rows if row.was_run} == {"dataset", "disk"}
+    assert (tally.exit_code, states(tally)["dataset"]) == (0, "passing")
+    assert [issue["title"] for issue in team.issues] == [f"api: regression in torch {nightly_version(2)}"]
+
+
+def test_only_a_proven_fix_closes_an_issue(team):
+    team.repro("changes", "if day == 2: raise KeyError('first')\nif day == 3: raise TypeError('second')")
+    team.repro("heals", "assert day == 1 or flag('healed'), 'only with old data'")
+    team.repro("lucky", "assert day == 1 or (day == 3 and count() == 1), 'nearly always'")
+    team.repro("rewritten", "assert day == 1, 'until it is edited'", expect="something from long ago")
+    team.states_on(1)
+    assert set(team.states_on(2).values()) == {"broken"}
+
+    (team.world.root / "healed").touch()
+    team.repro("rewritten", "pass")
+    assert team.states_on(3) == {
+        "changes": "changed",
+        "heals": "unconfirmed",
+        "lucky": "broken",
+        "rewritten": "unconfirmed",
+    }
+    assert team.states == [("open", 0)] * 4
+    bodies = [issue["body"] for issue in team.issues]
+    assert "fails in another way" in bodies[0] and "no fix is proven" in bodies[1] and "was edited" in bodies[3]
+
+    assert team.states_on(4) == {"changes": "fixed", "heals": "unconfirmed", "lucky": "broken", "rewritten": "passing"}
+    assert team.states == [("closed", 1), ("open", 0), ("open", 0), ("open", 0)]
+
+
+def test_repros_share_an_issue_which_closes_with_the_last_of_them(team):
+    team.repro("load", "if day == 2: torch.work()")
+    team.repro("save", "def save():\n    return [torch.work()]\nif day < 4: save()")
+    team.night(1)
+    assert team.night(2, BUG) == (1, "broken", "broken")
+    assert [issue["title"] for issue in team.issues] == [f"load and 1 more: regression in torch {nightly_version(2)}"]
+    assert team.night(3, BUG) == (0, "fixed", "broken")
+    assert team.states == [("open", 0)]
+    team.lose_database()
+    team.forge.state.repos[team.repo].issues[1]["locked"] = True
+    team.forge.state.repos[team.repo].pushers.remove("bot")
+    assert team.night(4) == (0, "passing", "fixed")
+    assert team.states == [("closed", 0)]
+
+
+def test_a_metric_is_compared_with_the_last_good_build_measured_now(team):
+    slow = "(2 if day == 3 else 1) * (3 if flag('busy') else 1)"
+    metric = {"name": "step_ms", "worse": "higher"}
+    team.repro("step", f'print(f"REPRO_METRIC step_ms={{10 * {slow} + count() % 3 / 10}}")', metric=metric)
+    assert team.night(1) == (0, "passing")
+    (team.world.root / "busy").touch()
+    assert team.night(2) == (0, "passing")
+    assert team.night(3) == (1, "broken")
+    assert "step_ms" in team.issues[0]["body"]
+    assert team.night(4) == (0, "fixed")
+    assert team.states == [("closed", 1)]
+    assert (team.site / "index.html").read_text().count('class="point') == 4
+
+
+def test_a_dependency_that_moved_is_not_blamed_on_the_nightly(team):
+    team.world.package("helper", "1.0")
+    team.repro("uses", "import helper\nassert helper.__version__ == '1.0', 'too new'")
+    team.night(1, requires=["helper"])
+    team.world.package("helper", "2.0")
+    with Database(load_settings().database) as database:
+        Facts(database, "pins").clear()  # otherwise the first choice of a version is kept
+    assert team.night(2, requires=["helper>=0.1"]) == (3, "unclear")
+    assert team.issues == []
+
+
+def test_kept_wheels_outlast_the_index_and_state_outlasts_a_move(team, monkeypatch):
+    monkeypatch.setenv("BISECT_CACHE_SIZE", "1k")
+    world = team.world
+    for name in ("a", "b"):
+        (world.root / "old" / name).mkdir(parents=True)
+        (world.root / "old" / name / "repro.yaml").write_text("{code: 'import torch; torch.work()', launcher: python}")
+    team.config = world.root / "old" / "nightly.yml"
+    team.config.write_text(yaml.safe_dump({"repros": ["a", "b"], "depth": "nightly", "matrix": {"variant": "cpu"}}))
+    for number in (1, 2):
+        world.nightly(number)
+        team.check()
+    assert [wheel.name.split("-")[1] for wheel in world.home.glob("cache/**/torch*.whl")] == [nightly_version(2)]
+
+    shutil.rmtree(world.nightly_dir)
+    team.config = (world.root / "old").rename(world.root / "new") / "nightly.yml"
+    world.nightly(3, BUG)
+    tally = team.check()
+    assert (states(tally), brief(tally)[0]) == ({"a [cpu]": "broken", "b [cpu]": "broken"}, 1)
+    assert tally.rows[0].incident.broke.before.version == nightly_version(2)
