@@ -24,7 +24,7 @@ def load_watches(config: NightlyConfig) -> list[Watch]:
     repros = {path: _load(path) for path in config.repros}
     shipped = {path: f"shipped:{name}" for name, path in shipped_repros().items()}
     places = {path: shipped.get(path) or Path(os.path.relpath(path, config.path.parent)).as_posix() for path in repros}
-    names = {path: _name(path, repro) for path, repro in repros.items()}
+    names = {path: _name(path, repro, config) for path, repro in repros.items()}
     uses = Counter(names.values())
     watches = []
     for path, repro in repros.items():
@@ -42,9 +42,10 @@ def _load(path: Path) -> Repro | UsageError:
         return error
 
 
-def _name(path: Path, repro: Repro | UsageError) -> str:
+def _name(path: Path, repro: Repro | UsageError, config: NightlyConfig) -> str:
+    """A repro.yaml goes by its folder's name, unless that is the checkout's."""
     name = repro.name if isinstance(repro, Repro) else path.stem
-    return path.parent.name if name == path.stem == "repro" and path.parent.name else name
+    return path.parent.name if name == path.stem == "repro" and path.parent != config.path.parent else name
 
 
 def _can_run(repro: Repro | UsageError, cell: Cell) -> bool:
