@@ -21,5 +21,6 @@ class Casebook:
     explanation: Explanation = field(default_factory=lambda: Explanation("unknown", "No experiment was finished."))
     remarks: list[str] = field(default_factory=list)  # sentences that hold whatever the explanation turns out to be
     culprit: str | None = None
+    partners: list[str] = field(default_factory=list)  # earlier commits that the culprit needs
     cornered: list[str] = field(default_factory=list)  # the commits among which the Python flips, short of proof
     binaries_matter: bool = False  # or may, since no experiment could rule them out

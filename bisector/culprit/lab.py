@@ -69,6 +69,10 @@ class Lab:
             return self.failing
         return self.passing if verdict == "pass" else None
 
+    def stays(self, subject: Subject, side: Side) -> bool:
+        """Whether it acts as this side, beyond luck."""
+        return (self._insist(subject) if side == self.passing else self.acts_as(subject)) == side
+
     def has_run(self, subject: Subject) -> bool:
         return bool(self._judge.history(subject))
 

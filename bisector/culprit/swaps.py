@@ -69,7 +69,12 @@ def try_files(lab: Lab, book: Casebook, *, dependencies_cleared: bool) -> None:
 
 
 def fewest(
-    lab: Lab, items: Sequence[str], mix: Mix, goal: Side, budget: int, on_fewer: Callable[[Sequence[str]], None]
+    lab: Lab,
+    items: Sequence[str],
+    mix: Mix,
+    goal: Side,
+    budget: int,
+    on_fewer: Callable[[Sequence[str]], None] = lambda some: None,
 ) -> tuple[list[str], bool]:
     """The fewest items whose mixture acts as `goal`, and whether it was shown that each of them is needed."""
     best = len(items)
