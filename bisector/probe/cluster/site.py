@@ -24,6 +24,7 @@ from bisector.sandbox.runtime import Interpreter, SandboxLostError
 
 T = TypeVar("T")
 _MOST_SLOTS = 16  # beyond that a round saves little, and every slot costs a download
+_HEAD_START = 0.5  # for the runs that are needed now, so that they get the workers that Ray has ready
 _PAUSE = 0.05
 _PAUSES_BEFORE_A_NOTE = 1200
 
@@ -72,6 +73,10 @@ class Cluster:
         return any(node.alive and recipe.key in node.installed for node in self._crew.nodes)
 
     def prepare(self, order: Order, cancel: Cancel) -> Observation | None:
+        if all(map(self.is_installed, order.recipes)):
+            return None  # `execute` does the rest, on the node that has room by then
+        if cancel.background:
+            cancel.sleep(_HEAD_START)
         return self._place(order, Share(), cancel, lambda node: self._prepare_on(node, order, cancel))
 
     def execute(self, order: Order, cancel: Cancel) -> Observation:
