@@ -4,15 +4,14 @@ import shutil
 import pytest
 
 from tests.support.engine import can_start_engine, running_engine
-from tests.support.pythons import installed_python
 from tests.support.real_torch import make_replay
+from tests.support.services import MissingProgramError
 from tests.support.world import World
 
 _AVAILABLE = {
     "docker": can_start_engine,
     "gitea": lambda: shutil.which("gitea") or shutil.which("micromamba"),
     "namespaces": lambda: os.geteuid() == 0 and shutil.which("unshare"),
-    "old_python": lambda: installed_python("3.9") or shutil.which("micromamba"),
     "browser": lambda: shutil.which("chromium"),
     "ray": lambda: os.geteuid() == 0 and shutil.which("unshare") and shutil.which("ip"),
 }
@@ -31,6 +30,16 @@ def pytest_runtest_setup(item):
     for marker, is_available in _AVAILABLE.items():
         if not os.environ.get("CI") and item.get_closest_marker(marker) and not is_available():
             pytest.skip(f"{marker} is not set up here: run .ci/install-services as root")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except MissingProgramError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -105,7 +105,6 @@ def test_the_higher_of_two_bases_on_one_day_counts(world):
     assert world.run(world.repro(good=1, bad=3)).boundary == (nightly_version(1), nightly_version(2))
 
 
-@pytest.mark.old_python
 def test_a_python_is_chosen_that_covers_both_ends(world):
     write_torch(world.release_dir, "2.5.0", tags="cp39-none-any")
     for tag in ("cp39", "cp311"):
@@ -116,7 +115,6 @@ def test_a_python_is_chosen_that_covers_both_ends(world):
     assert not (world.home / "cache/builds").exists()
 
 
-@pytest.mark.old_python
 def test_a_boundary_with_no_python_in_common_is_a_range(world):
     write_torch(world.release_dir, "2.5.0", tags="cp39-none-any")
     write_torch(world.release_dir, "2.5.1", BUG, tags="cp311-none-any")

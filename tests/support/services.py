@@ -26,7 +26,7 @@ def program(name, purpose):
     return Path(path)
 
 
-def conda_program(name):
+def conda_program(name, package=None):
     """The one on PATH, or else conda-forge's package of that name."""
     if installed := shutil.which(name):
         return Path(installed)
@@ -34,7 +34,18 @@ def conda_program(name):
     with _alone(name):
         if not (prefix / "bin" / name).exists():
             micromamba = program("micromamba", f"to fetch conda-forge's {name} (or put `{name}` itself there)")
-            _run(micromamba, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", name)
+            _run(
+                micromamba,
+                "create",
+                "-y",
+                "-q",
+                "-p",
+                prefix,
+                "--override-channels",
+                "-c",
+                "conda-forge",
+                package or name,
+            )
     return prefix / "bin" / name
 
 
