@@ -21,6 +21,12 @@ class Opened:
     is_new: bool
     dropped_labels: tuple[str, ...] = ()  # asked for on a new issue, but not set
 
+    @property
+    def warning(self) -> str | None:
+        names = ", ".join(self.dropped_labels)
+        mend = "They must exist, and the account needs push access."
+        return f"These labels were not set: {names}. {mend}" if names else None
+
 
 class Tracker:
     """It lists the repository's issues once, so make a new one for each round of posting."""

@@ -104,7 +104,7 @@ class Transport:
             self.sleep(wait)
         mend = "" if self._token else ", or set GITHUB_TOKEN for a higher limit"
         later = format_duration(wait or 0)
-        raise MachineError(f"GitHub's rate limit left no room to {action}. Try again in {later}{mend}.")
+        raise UnreachableError(f"GitHub's rate limit left no room to {action}. Try again in {later}{mend}.")
 
     def pages(self, url: str, action: str, **query: str | int) -> Iterator[Json]:
         """Every item of a listing."""

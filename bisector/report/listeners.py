@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from bisector.model.events import Event, Listener, Note, Probed, Step, Transfer, Window, ignore
+from bisector.model.events import Event, Listener, Note, Probed, Step, Transfer, Window
 from bisector.model.units import format_duration, format_size
 from bisector.report.document import VERDICT_WORDS
 from bisector.report.terminal import is_terminal
@@ -16,11 +16,9 @@ _SECONDS_BETWEEN_DOWNLOAD_LINES = 60
 
 
 @contextlib.contextmanager
-def progress(quiet: bool = False, *, plain: bool = False) -> Iterator[Listener]:
+def progress(*, plain: bool = False) -> Iterator[Listener]:
     """A listener for any thread: a live view in a terminal, plain lines elsewhere."""
-    if quiet:
-        yield ignore
-    elif is_terminal(sys.stderr) and not plain:
+    if is_terminal(sys.stderr) and not plain:
         from bisector.report.live import live_view
 
         with live_view() as listener:

@@ -26,9 +26,8 @@ def post_result(
     if target.number is not None:
         return tracker.comment_once(client.issue(target.number), marker, body)
     opened = tracker.open_once(marker, title(result), body, labels)
-    if opened.dropped_labels:
-        dropped = ", ".join(opened.dropped_labels)
-        log.warning("These labels were not set: %s. They must exist, and the account needs push access.", dropped)
+    if opened.warning:
+        log.warning("%s", opened.warning)
     return tracker.edit(opened.issue, body).url
 
 

@@ -79,7 +79,7 @@ class Check:
     def _without_control(self, what: str) -> Reading:
         if self._inquiry.older_passes:
             return "unclear", f"{what}. No older nightly is left to compare with."
-        return "never_passed", what
+        return "never_passed", f"No pass is on record, so no build is blamed; `bisect run` finds an older break: {what}"
 
     def _good_build(self, control: Build) -> Build | None:
         """A build that passed before and still does. If the bug comes and goes, the last pass may have been luck."""
@@ -147,6 +147,8 @@ class Check:
             return "broken", incident.failure.headline
         if self._comes_and_goes(self._newest):
             return "flaky", f"It failed in one run and passed in another: {failure.headline}"
+        if inquiry.control and inquiry.fails(inquiry.control, lambda each: same_failure(failure, each), 1, tries=1):
+            return self._control_failed(inquiry.control, failure.headline)
         incident.last_bad, incident.changed_to = inquiry.tonight, failure
         return "changed", failure.headline
 

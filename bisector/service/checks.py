@@ -85,13 +85,24 @@ class Checks:
         self._bench.depot.note(f"{watch.name}: {LOOKS[outcome].words}.")
 
     def _inquire(self, watch: Watch, standing: Standing) -> tuple[Reading, float | None]:
+        """A repro with no pass on record gets one look at the nightly before: the break may be tonight's."""
+        has_looked = standing.outcome == "never_passed" and standing.digest == watch.digest
+        reading, inquiry = self._read(watch, standing, standing.passed)
+        if reading[0] == "never_passed" and not has_looked and not inquiry.older_passes and inquiry.previous:
+            second, _ = self._read(watch, standing, [inquiry.previous])
+            if second[0] == "passing":
+                second = "flaky", f"It failed in one run and passed in another: {reading[1]}"
+            reading = reading if second[0] == "never_passed" else second
+        return reading, inquiry.value()
+
+    def _read(self, watch: Watch, standing: Standing, passed: Sequence[Nightly]) -> tuple[Reading, Inquiry]:
         if not isinstance(watch.repro, Repro):
             raise watch.repro
         with investigate(self._bench, watch.repro, self._options) as investigation:
-            inquiry = Inquiry(investigation, standing.passed, self._config.budget)
+            inquiry = Inquiry(investigation, passed, self._config.budget)
             reading = Check(inquiry, standing, watch.digest).run()
             self._keep_wheels(watch, standing, inquiry)
-            return reading, inquiry.value()
+            return reading, inquiry
 
     def _keep_wheels(self, watch: Watch, standing: Standing, inquiry: Inquiry) -> None:
         """The index forgets, and the next break or fix is proven on these."""

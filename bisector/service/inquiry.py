@@ -41,6 +41,13 @@ class Inquiry:
         self.judge.said_to_pass = Subject(self.control) if self.control else None
         self._budget = budget
 
+    @property
+    def previous(self) -> Nightly | None:
+        """The last one before tonight's."""
+        finder = self.investigation.finder
+        known = map(Nightly.of, finder.sources.nightlies.all_known(finder.target_of(self.newest)))
+        return next((nightly for nightly in reversed(list(known)) if nightly.date < self.tonight.date), None)
+
     def locate(self, nightly: Nightly) -> Build | None:
         """That nightly; if it is gone, the nearest before it, or else the oldest that is left."""
         finder = self.investigation.finder

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bisector.builds.locks import lock, try_lock
 from bisector.github import GitHub
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError
+from bisector.model.errors import MachineError, UnreachableError
 from bisector.model.events import Listener, Note
 from bisector.model.settings import Settings
 from bisector.probe.bench import Bench, open_bench
@@ -18,7 +18,7 @@ from bisector.repro import NightlyConfig, Repro
 from bisector.service.checks import Checks
 from bisector.service.dashboard import build_site, site_folder
 from bisector.service.ledger import Ledger
-from bisector.service.posting import Delivery, Outbox, is_outage
+from bisector.service.posting import Delivery, Outbox
 from bisector.service.tally import Row, Tally
 from bisector.service.threads import assign_markers
 from bisector.service.watches import Watch, load_watches
@@ -81,12 +81,9 @@ def _check_and_post(
 
 def _connect(outbox: Outbox, client: GitHub) -> None:
     """A wrong token stops the check before the long work. An outage does not: it may be over by the end."""
-    try:
+    with suppress(UnreachableError):
         client.check_access()
         outbox.recall(client)
-    except MachineError as error:
-        if not is_outage(error):
-            raise
 
 
 def _row(watch: Watch, ledger: Ledger, ran: set[str]) -> Row:

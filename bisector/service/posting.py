@@ -9,6 +9,7 @@ from bisector.repro import GitHubTarget
 from bisector.service.issue_text import fix_comment, issue_body, issue_title
 from bisector.service.ledger import Ledger, Sent
 from bisector.service.memo import read_memo, write_memo
+from bisector.service.sameness import is_failure_of
 from bisector.service.state import Change, Incident
 from bisector.service.threads import Thread, threads_of
 from bisector.service.watches import Watch
@@ -31,11 +32,6 @@ class Delivery:
     errors: list[str] = field(default_factory=list)
 
 
-def is_outage(error: MachineError) -> bool:
-    """It will pass by itself, unlike a wrong token."""
-    return isinstance(error, UnreachableError) or "rate limit" in str(error)
-
-
 class Outbox:
     def __init__(self, ledger: Ledger, watches: Sequence[Watch], target: GitHubTarget) -> None:
         self._ledger = ledger
@@ -51,7 +47,7 @@ class Outbox:
         if self._ledger.has_recalled(self._target.repo):
             return
         keys, recalled = {watch.key for watch in self._watches}, {}
-        for issue in client.own_issues():
+        for issue in sorted(client.own_issues(), key=lambda issue: issue.number):
             for key, incident in read_memo(issue.body):
                 if key in keys and self._adopt(key, incident):
                     recalled[incident.marker] = issue
@@ -86,6 +82,7 @@ class Outbox:
 
     def _adopt(self, key: str, incident: Incident) -> bool:
         standing = self._ledger.standing(key)
+        self._rejoin(key, incident)
         if any(known.broke.after.date == incident.broke.after.date for known in standing.incidents):
             return False
         incident.repo = self._target.repo
@@ -97,13 +94,22 @@ class Outbox:
         self._ledger.save(key, standing)
         return True
 
+    def _rejoin(self, key: str, recalled: Incident) -> None:
+        """What was found before the issues could be read, in a dry run or an outage, may have an issue already."""
+        standing = self._ledger.standing(key)
+        for found in standing.incidents:
+            is_unsent = found.broke.run is not None and found.marker not in self._ledger.sent
+            if is_unsent and is_failure_of(recalled, found.failure, found.digest):
+                found.marker = recalled.marker
+                self._ledger.save(key, standing)
+
     def _deliver(self, thread: Thread, tracker: Tracker, memo: str, delivery: Delivery) -> None:
         """Trouble with one issue does not hold up the others."""
         try:
             action, issue = self._send(thread, tracker, memo, delivery.notes)
+        except UnreachableError:
+            raise
         except MachineError as error:
-            if is_outage(error):
-                raise
             delivery.errors.append(f"{error} {_STILL_OWED}")
         else:
             self._mark(thread, issue)
@@ -115,9 +121,8 @@ class Outbox:
         opened = tracker.open_once(thread.marker, title, self._body(thread, memo), labels, number)
         issue, action = opened.issue, "opened" if opened.is_new else "edited"
         self._mark(thread, issue, is_current=False)
-        if opened.dropped_labels:
-            dropped = ", ".join(opened.dropped_labels)
-            notes.append(f"These labels were not set: {dropped}. They must exist, and the account needs push access.")
+        if opened.warning:
+            notes.append(opened.warning)
         if tracker.closed_by_person(issue):
             return "left closed", issue
         if thread.is_broken and not issue.is_open:

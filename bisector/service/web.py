@@ -33,7 +33,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path = unquote(self.path.partition("?")[0])
-        if path == "/healthz":
+        if path in ("/health", "/healthz"):
             self._reply(HTTPStatus.OK, "application/json", json.dumps(self.server.health(), default=str).encode())
         elif (page := _read_page(self.server.site, path)) is not None:
             self._reply(HTTPStatus.OK, _HTML, page)

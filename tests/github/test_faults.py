@@ -5,7 +5,7 @@ import random
 import pytest
 
 from bisector.github import LockedError, Tracker, marker_for, with_marker
-from bisector.model.errors import MachineError
+from bisector.model.errors import MachineError, UnreachableError
 from tests.support.github_standin import (
     LATE_SERVER_ERROR,
     LOST_REPLY,
@@ -87,7 +87,7 @@ def test_the_reset_time_is_read_on_the_servers_clock(standin, repo, monkeypatch)
 def test_waiting_is_bounded(standin, repo, faults):
     slept = []
     standin.inject(*faults)
-    with pytest.raises(MachineError, match=r"rate limit.*Try again in"):
+    with pytest.raises(UnreachableError, match=r"rate limit.*Try again in"):
         standin.client(repo, sleep=slept.append).check_access()
     assert sum(slept) <= 600
 

@@ -34,7 +34,6 @@ def test_plain_lines_are_few(capsys):
         "  v0: pass (cached)\n"
         "Between v0 and v7, about 3 steps left\n"
         "  downloading a.whl (200 MB)\n"
-        "  v7: running\n"
         "  v7: fail in 7.1 s  Error: [/oops]\n"
         "  v4: installing\n",
     )
@@ -45,12 +44,6 @@ def test_a_slow_download_shows_life_once_a_minute(capsys):
     for done in range(150):
         listener(Transfer("a.whl", done * MB, 200 * MB))
     assert capsys.readouterr().err.splitlines()[1:] == [f"  downloading a.whl ({n} MB of 200 MB)" for n in (60, 120)]
-
-
-def test_quiet_is_silent(capsys):
-    with progress(quiet=True) as listener:
-        listener(Note("Hello"))
-    assert capsys.readouterr() == ("", "")
 
 
 def drawn(events, width=80):

@@ -54,5 +54,6 @@ def test_shipped_repros_are_accepted():
 
 
 def test_the_reference_names_every_key():
-    page = (ROOT / "docs" / "repro-files.md").read_text()
-    assert [key for form in (REPRO, CONFIG) for key in form.schema["properties"] if f"`{key}`" not in page] == []
+    for form, name in ((REPRO, "repro-files.md"), (CONFIG, "every-night.md")):
+        page = (ROOT / "docs" / name).read_text()
+        assert [key for key in form.schema["properties"] if f"`{key}`" not in page] == []

@@ -87,6 +87,20 @@ def test_a_repro_that_left_the_config_does_not_hold_an_issue_open(team, office):
     assert "no longer checked" in team.issues[0]["body"]
 
 
+@pytest.mark.parametrize("was_reopened", [False, True])
+def test_a_failure_found_again_before_the_issues_are_read_goes_to_its_old_issue(team, office, tmp_path, was_reopened):
+    office.add("a", incident(5, fix=7))
+    if was_reopened:
+        office.send()
+        office.add("a", incident(9))
+    office.send()
+    with Database(tmp_path / "new.sqlite") as database:
+        successor = Office(team, database)
+        successor.add("a", incident(9, run="lost"))
+        successor.send()
+    assert [issue["state"] for issue in team.issues] == ["open"]
+
+
 def test_dropped_labels_are_reported(team, office):
     team.forge.state.repos[team.repo].pushers.remove("bot")
     office.add("a", incident(5))

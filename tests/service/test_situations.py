@@ -49,6 +49,24 @@ def test_failures_that_are_not_a_builds_doing_open_no_issue(team):
     assert [issue["title"] for issue in team.issues] == [f"api: regression in torch {nightly_version(2)}"]
 
 
+def test_at_first_sight_only_a_break_by_the_newest_nightly_is_news(team):
+    team.repro("tonight", "assert day < 4, 'new tonight'")
+    team.repro("older", "count()\nassert day < 2, 'known for long'")
+    team.repro("stray", "assert day != 4 or count() != 1, 'only once'")
+    for number in (1, 2):
+        team.world.nightly(number)
+    assert team.states_on(4) == {"tonight": "broken", "older": "never_passed", "stray": "flaky"}
+    assert [issue["title"] for issue in team.issues] == [f"tonight: regression in torch {nightly_version(4)}"]
+
+    (team.world.root / "older.py.4").unlink()
+    assert team.night(5) == (0, "never_passed", "passing", "broken")
+    assert not (team.world.root / "older.py.4").exists()  # no second look back
+    team.lose_database()
+    team.repro("stray", "assert day < 6, 'on the night of the loss'")
+    assert team.night(6) == (1, "never_passed", "broken", "broken")
+    assert team.states == [("open", 0)] * 2
+
+
 def test_only_a_proven_fix_closes_an_issue(team):
     team.repro("changes", "if day == 2: raise KeyError('first')\nif day == 3: raise TypeError('second')")
     team.repro("heals", "assert day == 1 or flag('healed'), 'only with old data'")
@@ -71,6 +89,17 @@ def test_only_a_proven_fix_closes_an_issue(team):
 
     assert team.states_on(4) == {"changes": "fixed", "heals": "unconfirmed", "lucky": "broken", "rewritten": "passing"}
     assert team.states == [("closed", 1), ("open", 0), ("open", 0), ("open", 0)]
+
+
+def test_a_broken_repro_that_loses_its_data_is_machine_trouble_and_no_new_symptom(team):
+    team.repro("reads", "if flag('gone'): raise LookupError('the data is gone')\ntorch.work()")
+    team.night(1)
+    team.night(2, BUG)
+    writes = len(team.forge.writes)
+    (team.world.root / "gone").touch()
+    assert (team.night(3), len(team.forge.writes)) == ((3, "machine"), writes)
+    (team.world.root / "gone").unlink()
+    assert brief(team.check()) == (0, "fixed")
 
 
 def test_repros_share_an_issue_which_closes_with_the_last_of_them(team):
