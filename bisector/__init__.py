@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bisector.api import run
-    from bisector.model.errors import BisectError, MachineError, UsageError
+    from bisector.model.errors import UsageError
     from bisector.model.result import Result
 else:
 
@@ -17,4 +17,4 @@ else:
         return getattr(importlib.import_module(f"bisector.{module}"), name)
 
 
-__all__ = ["BisectError", "MachineError", "Result", "UsageError", "run"]
+__all__ = ["Result", "UsageError", "run"]

@@ -48,8 +48,7 @@ def run(
     """Bisect a repro. The arguments mean what the flags of the same names mean.
 
     Raises `UsageError` for a wrong call or file. Trouble with the machine gives a result whose status is
-    "environment", or `MachineError` if not even the home or the runtime can be opened. Prints nothing: `on_event`
-    gets the progress, from any thread.
+    "environment". Prints nothing: `on_event` gets the progress, from any thread.
     """
     texts = [expect] if isinstance(expect, str) else expect
     what = {"good": good, "bad": bad, "expect": texts, "flaky": flaky, "timeout": timeout}
@@ -77,5 +76,4 @@ def run(
         image=image,
         cache_size=cache_size,
     )
-    with open_bench(settings, on_event, jobs=jobs, ray=ray) as bench:
-        return bisect(bench, loaded, options)[0]
+    return bisect(loaded, options, open_bench(settings, on_event, jobs=jobs, ray=ray), settings)[0]

@@ -1,16 +1,17 @@
 """The whole flow: the window, the boundary, the nightlies within it, the cause."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from bisector.judge.hunt import Finding
 from bisector.model.build import BuildSpec, Subject
 from bisector.model.errors import CancelledError, MachineError, UnusableBuildError
 from bisector.model.result import NewestCheck, Result
+from bisector.model.settings import Settings
 from bisector.probe.bench import Bench
 from bisector.repro import Repro
-from bisector.summary.record import Record
+from bisector.summary.record import Record, without_a_home
 from bisector.window.descent import descend, has_nightlies_within, without_false_neighbours
 from bisector.window.ends import find_one
 from bisector.window.investigation import Investigation, Options, investigate
@@ -19,17 +20,23 @@ from bisector.window.plan import make_plan
 from bisector.window.walk_back import walk_back
 
 
-def bisect(bench: Bench, repro: Repro, options: Options) -> tuple[Result, Path]:
+def bisect(
+    repro: Repro, options: Options, opening: AbstractContextManager[Bench], settings: Settings
+) -> tuple[Result, Path]:
     """The result, and the folder with its reports. Trouble with the machine is a result too: `environment`."""
-    record = Record(bench.depot, options)
-    with ExitStack() as stack:
-        investigation = None
-        try:
-            investigation = stack.enter_context(investigate(bench, repro, options))
-            conclude(investigation, _search(investigation), record)
-        except MachineError as error:
-            record.stopped(error)
-        return record.save(investigation), record.folder
+    try:
+        with opening as bench, ExitStack() as stack:
+            record, investigation = Record(bench.depot, options), None
+            try:
+                investigation = stack.enter_context(investigate(bench, repro, options))
+                conclude(investigation, _search(investigation), record)
+            except MachineError as error:
+                record.stopped(error)
+            return record.save(investigation), record.folder
+    except MachineError as error:
+        return without_a_home(error, settings, options)
+    except OSError as error:
+        return without_a_home(MachineError.from_os_error(error), settings, options)
 
 
 def conclude(investigation: Investigation, finding: Finding, record: Record) -> None:
@@ -55,8 +62,12 @@ def _search(investigation: Investigation) -> Finding:
     for sentence in plan.sentences:
         investigation.bench.depot.note(sentence)
     if plan.timeline is None:
-        return walk_back(investigation, plan.newest)
-    return investigation.hunt(plan.timeline, plan.direction)
+        finding = walk_back(investigation, plan.newest)
+    else:
+        finding = investigation.hunt(plan.timeline, plan.direction)
+    if finding.conclusion.reason == "end_unusable":
+        investigation.require_served([finding.line.subjects[0], finding.line.subjects[-1]])
+    return finding
 
 
 def _announce(investigation: Investigation, finding: Finding, record: Record) -> None:

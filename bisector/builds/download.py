@@ -12,7 +12,7 @@ from bisector.builds.http import ABSENT, Http, describe
 from bisector.builds.indexes import local_path
 from bisector.model.build import Wheel
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError
+from bisector.model.errors import BuildGoneError, MachineError, UnreachableError
 from bisector.model.events import Listener, Transfer
 
 _CHUNK = 2**20
@@ -37,6 +37,7 @@ class Download:
         self._listener = listener
         self._cancel = cancel
         self._total = wheel.size
+        self.origin: dict[str, str] | None = None  # how the server identified the file that it sent
 
     def fetch(self, urls: Sequence[str]) -> str:
         """Complete the partial file from the first URL that has it, and return its SHA-256."""
@@ -51,7 +52,7 @@ class Download:
                     unreachable = error
         finally:
             self._report(finished=True)
-        raise unreachable or UnusableBuildError(f"the index no longer serves {self._wheel.filename}")
+        raise unreachable or BuildGoneError(f"the index no longer serves {self._wheel.filename}")
 
     def discard(self) -> None:
         self._partial.unlink(missing_ok=True)
@@ -89,7 +90,7 @@ class Download:
                 yield iter(lambda: file.read(_CHUNK), b"")
             return
         with self._http.request("GET", url, self._headers(), self._cancel) as response:
-            self._accept(response)
+            self._accept(url, response)
             with self._cancel.waking(lambda: _hang_up(response)):
                 yield response.iter_content(_CHUNK // 8)
 
@@ -101,9 +102,10 @@ class Download:
                 headers["If-Range"] = self._validator.read_text()
         return headers
 
-    def _accept(self, response: requests.Response) -> None:
+    def _accept(self, url: str, response: requests.Response) -> None:
         if response.status_code in ABSENT:
             raise _AbsentError
+        self.origin = {"url": url, "validator": validator_of(response)}
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
         if response.status_code == 206 and span and int(span[1]) == self._have():
             self._total = int(span[2])
@@ -113,8 +115,7 @@ class Download:
             raise _InterruptedError(f"HTTP {response.status_code}")
         length = response.headers.get("Content-Length", "")
         self._total = int(length) if length.isdecimal() else self._wheel.size
-        etag = response.headers.get("ETag", "")
-        if validator := etag if etag.startswith('"') else response.headers.get("Last-Modified"):
+        if validator := validator_of(response):
             self._validator.write_text(validator)
 
     def _append(self, chunks: Iterable[bytes]) -> str:
@@ -139,6 +140,11 @@ class Download:
 
     def _report(self, *, finished: bool = False) -> None:
         self._listener(Transfer(self._wheel.filename, self._have(), self._total, finished, self._cancel.background))
+
+
+def validator_of(response: requests.Response) -> str:
+    etag = response.headers.get("ETag", "")
+    return etag if etag.startswith('"') else response.headers.get("Last-Modified", "")
 
 
 def _hang_up(response: requests.Response) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from bisector.builds.contents import WheelFacts, read_facts
-from bisector.builds.download import Download
+from bisector.builds.download import Download, validator_of
 from bisector.builds.http import Http
 from bisector.builds.indexes import Index
 from bisector.builds.locks import lock
@@ -18,7 +18,7 @@ from bisector.builds.names import Listed, parse_name
 from bisector.model.build import Wheel
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
-from bisector.model.errors import MachineError, UnusableBuildError
+from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError
 from bisector.model.events import Listener
 from bisector.store import Database, Facts
 
@@ -34,6 +34,7 @@ class CacheLayout:
         self.partial = root / "partial"
         self.shared_uv = root / "uv"
         self.bytecode = root / "bytecode"
+        self.clones = root / "pytorch"
         self.work = root / "work"
 
     def folder(self, sha256: str) -> Path:
@@ -81,6 +82,23 @@ class WheelCache:
         record = self._known.get(_key(wheel))
         return _facts(record) if record and record["wheel"]["stamp"] == wheel.stamp else None
 
+    def forget_if_replaced(self, wheel: Wheel) -> bool:
+        """Nightlies have no hashes, and can be uploaded again under one name. Costs one HEAD request."""
+        record = None if wheel.sha256 else self._known.get(_key(wheel))
+        if not (record and record["origin"]):
+            return False
+        origin = record["origin"]
+        try:
+            with self._http.request("HEAD", origin["url"]) as reply:
+                then = (str(record["facts"]["size"]), origin["validator"])
+                now = (reply.headers.get("Content-Length"), validator_of(reply))
+        except UnreachableError:
+            return False
+        is_replaced = reply.ok and any(old and new and old != new for old, new in zip(then, now, strict=True))
+        if is_replaced:
+            self._known.drop(_key(wheel))
+        return is_replaced
+
     def remembered(self, index: Index) -> list[Listed]:
         """Wheels that came from this index and can still be had, whether it lists them or not."""
         found = []
@@ -109,7 +127,7 @@ class WheelCache:
             partial.replace(self.layout.wheel(facts))
             download.discard()
             record = {"index": index.name, "wheel": dataclasses.asdict(wheel), "facts": dataclasses.asdict(facts)}
-            self._known.put(_key(wheel), record)
+            self._known.put(_key(wheel), {**record, "origin": download.origin})
             return facts
 
     @staticmethod
@@ -125,7 +143,8 @@ class WheelCache:
                 try:
                     facts = read_facts(partial, wheel.filename, hashes[-1])
                 except ValueError as error:
-                    problem, unsound = str(error), True
+                    is_page = _is_web_page(partial)
+                    problem, unsound = "it is a web page" if is_page else str(error), not is_page
                 else:
                     if _is_named_version(wheel.filename, facts.version):
                         return facts
@@ -146,6 +165,12 @@ def _key(wheel: Wheel) -> str:
 def _facts(record: dict[str, Any]) -> WheelFacts:
     fields = record["facts"]
     return WheelFacts(**{**fields, "requires": tuple(fields["requires"])})
+
+
+def _is_web_page(path: Path) -> bool:
+    """As from a proxy that wants a login."""
+    with path.open("rb") as file:
+        return file.read(100).lstrip().startswith(b"<")
 
 
 def _is_named_version(filename: str, version: str) -> bool:

@@ -70,8 +70,9 @@ def command(
     if dry_run:
         return _show_plan(repro, settings, options, ray, target, as_json)
     client = checked_client(target) if target else None
-    with progress() as listener, open_bench(settings, listener, jobs=jobs, ray=ray, prefetch=prefetch) as bench:
-        result, folder = bisect(bench, repro, options)
+    with progress() as listener:
+        opening = open_bench(settings, listener, jobs=jobs, ray=ray, prefetch=prefetch)
+        result, folder = bisect(repro, options, opening, settings)
     if as_json:
         print_text(render(result, "json"))
     if result.status == "environment":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from bisector.builds.locks import lock
+from bisector.builds.wheel_cache import CacheLayout
 from bisector.culprit.git import Git, RepositoryError, find_git_dir
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
@@ -35,7 +36,7 @@ class Clone(Protocol):
 def open_clone(source: str, cache_dir: Path, cancel: Cancel) -> Clone:
     if Path(source).is_absolute():
         return _UsersClone(Path(source), cancel)
-    return _ManagedClone(source, cache_dir / "pytorch" / digest(source)[:12], cancel)
+    return _ManagedClone(source, CacheLayout(cache_dir).clones / digest(source)[:12], cancel)
 
 
 class _UsersClone:

@@ -151,4 +151,12 @@ def _all_among(stacks: list[tuple[Frame, ...]], others: list[tuple[Frame, ...]])
 
 def _same_wait(a: tuple[Frame, ...], b: tuple[Frame, ...]) -> bool:
     blocked = all(stack and not is_own(stack[-1]) and _BLOCKING.search(stack[-1].file) for stack in (a, b))
-    return _same_lines(own_frames(a), own_frames(b), slack=0 if blocked else _LOOP_LINES)
+    # A busy loop is caught on any of its lines. Two different calls are two different hangs, however near.
+    may_loop = not blocked and len({_callee(a), _callee(b)} - {None}) < 2
+    return _same_lines(own_frames(a), own_frames(b), slack=_LOOP_LINES if may_loop else 0)
+
+
+def _callee(stack: tuple[Frame, ...]) -> str | None:
+    """The function that the repro's innermost frame called."""
+    below = list(takewhile(lambda frame: not is_own(frame), reversed(stack)))
+    return below[-1].function if below else None

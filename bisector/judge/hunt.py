@@ -10,7 +10,7 @@ from bisector.model.build import Build, Subject
 from bisector.model.errors import CancelledError
 from bisector.model.events import Window
 from bisector.model.result import Direction
-from bisector.search import Ask, Conclusion, MetricGoal, Problem, Run, best_so_far, next_step
+from bisector.search import Conclusion, MetricGoal, Problem, Run, best_so_far, next_step
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,13 @@ def hunt(judge: Judge, line: Line, direction: Direction, rules: Rules) -> Findin
     passing, failing = passing_and_failing(line.subjects, direction)
     judge.said_to_pass = judge.said_to_pass or passing
     judge.learn_from(failing)
-    while isinstance(step := next_step(*_state(judge, line, direction, rules)), Ask):
+    while True:
+        step = next_step(*_state(judge, line, direction, rules))
+        if isinstance(step, Conclusion):
+            # The answer may rest on stored runs of a wheel that has since been replaced under its name.
+            if judge.forget_replaced(Finding(step, line, direction).boundary or (passing, failing)):
+                continue
+            break
         if line.locate([*step.positions, *step.likely_next]):
             continue
         subjects = line.subjects

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from bisector.judge.verdicts import Criterion, commonest_failure
 from bisector.model.build import Subject
 from bisector.model.errors import MachineError
-from bisector.model.events import Listener, Probed
+from bisector.model.events import Listener, Note, Probed
 from bisector.model.failure import Failure, MachineFault
 from bisector.model.observation import Verdict
-from bisector.probe.prober import Prober, Trial, needs_solitude
+from bisector.probe.prober import Prober, Trial, is_in_doubt, needs_solitude
 from bisector.repro import Repro
 
 _RETRIES_OF_A_TRANSIENT_FAULT = 2
@@ -25,10 +25,14 @@ class MachineFaultError(MachineError):
         failures = trial.observation.failures
         what = failures[0].headline if failures else trial.observation.detail
         super().__init__(
-            f"The machine is at fault, and no build is blamed. {fault.advice} On {trial.subject.label}: {what} "
-            f"({control})."
+            f"This looks like a fault of the machine, so no build is blamed. {fault.advice} "
+            f"On {trial.subject.label}: {what} ({control})."
         )
         self.trial = trial
+
+
+class NoControlError(MachineFaultError):
+    """A build that passes could still show that the machine is sound."""
 
 
 class Judge:
@@ -41,6 +45,8 @@ class Judge:
         self._teacher: Subject | None = None
         self._reuses = not fresh and repro.metric is None
         self._trials: dict[Subject, list[Trial]] = {}
+        self._faulted: set[Subject] = set()
+        self._checked_for_replacement: set[Subject] = set()
         self._vindicated: set[str] = set()  # ids of faults that a control run has shown to be a build's own
 
     @property
@@ -66,8 +72,19 @@ class Judge:
         self._teacher = self._teacher or subject
         self._learn()
 
+    def forget_replaced(self, subjects: Sequence[Subject]) -> bool:
+        """Drop what is known of wheels that the index now serves with other bytes. Returns whether there were any."""
+        unchecked = [each for each in dict.fromkeys(subjects) if each not in self._checked_for_replacement]
+        self._checked_for_replacement.update(unchecked)
+        replaced = [subject for subject in unchecked if self.prober.orders.forget_if_replaced(subject.build)]
+        for subject in replaced:
+            self._trials[subject] = []
+            self.listener(Note(f"The wheel of {subject.build.version} was replaced on the index, so it is run anew."))
+        return bool(replaced)
+
     def observe(self, subjects: Sequence[Subject], likely_next: Sequence[Subject] = ()) -> list[Trial]:
         """One new, trusted trial of each subject."""
+        self.forget_replaced(subjects)
         for subject in subjects:
             self.history(subject)  # load what is stored before we add to it
         learned = self.criterion.learned
@@ -98,19 +115,25 @@ class Judge:
             self.observe([subject])
 
     def _accept(self, trial: Trial) -> Trial:
-        if trial.observation.suspicion:
-            self.prober.allow_reuse(trial)
         self.history(trial.subject).append(trial)
         self._learn()
         observation = trial.observation
+        if is_in_doubt(observation) and self.verdict(trial) != "unusable":
+            self.prober.allow_reuse(trial)
         detail = self.criterion.detail(observation)
         self.listener(Probed(trial.subject.label, self.verdict(trial), observation.seconds, False, detail))
         return trial
 
     def _learn(self) -> None:
-        if self._teacher and not self.criterion.expect and not self.criterion.metric:
-            learned = commonest_failure([trial.observation for trial in self.history(self._teacher)])
-            self.criterion = dataclasses.replace(self.criterion, learned=learned)
+        if self._teacher is None or self.criterion.metric:
+            return
+        seen = [trial.observation for trial in self.history(self._teacher)]
+        if self.criterion.expect:
+            # A build that cannot be imported is untestable, unless that is the very bug of the failing end.
+            at_import = not any(observation.outcome == "failed" for observation in seen)
+            self.criterion = dataclasses.replace(self.criterion, at_import=at_import)
+        else:
+            self.criterion = dataclasses.replace(self.criterion, learned=commonest_failure(seen))
 
     def _fault(self, trial: Trial) -> MachineFault | None:
         return None if self.criterion.is_expected(trial.observation) else trial.observation.suspicion
@@ -122,7 +145,7 @@ class Judge:
         if needs_solitude(trial.observation):
             trial = self._again(trial.subject)
         for _ in range(_RETRIES_OF_A_TRANSIENT_FAULT):
-            if (fault := self._fault(trial)) and fault.transient:
+            if (fault := self._fault(trial)) and fault.transient and fault.id not in self._vindicated:
                 trial = self._again(trial.subject)
         fault = self._fault(trial)
         if fault is None:
@@ -137,15 +160,17 @@ class Judge:
         return trial
 
     def _run_control(self, trial: Trial, fault: MachineFault) -> None:
-        """Raises unless a build that is known to pass passes now."""
-        passed = [each.subject for each in self.trials if each.observation.outcome == "passed"]
-        control = trial.subject if trial.subject in passed and not self.is_flaky else next(reversed(passed), None)
-        control = control or self.said_to_pass
+        """Raises unless a build that is known to work, and has never shown a fault, works now."""
+        self._faulted.add(trial.subject)
+        # For a build that did not get as far as the repro, any that does get there clears the machine.
+        working = ("passed", "failed") if trial.observation.outcome == "unusable" else ("passed",)
+        known = [each.subject for each in self.trials if each.observation.outcome in working]
+        control = next((each for each in reversed(known) if each not in self._faulted), self.said_to_pass)
         if control is None:
-            raise MachineFaultError(trial, fault, "no build is known to pass, so no control run was possible")
+            raise NoControlError(trial, fault, "no build is known to pass, so no control run could make sure")
         self.history(control)
         check = self._again(control)
-        if check.observation.outcome != "passed":
+        if check.observation.outcome not in working or self._fault(check):
             raise MachineFaultError(trial, fault, f"a control run on {control.label}, which should pass, did not")
         self._accept(check)
 

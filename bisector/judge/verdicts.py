@@ -13,6 +13,7 @@ from bisector.repro import Metric
 class Criterion:
     expect: tuple[Expectation, ...] = ()
     learned: Failure | None = None  # with neither this nor `expect`, any failure is the one sought
+    at_import: bool = True  # whether `expect` may also name a failure of `import torch`
     metric: Metric | None = None
     cut: float | None = None  # a metric's value that divides good from bad, once that is known
 
@@ -29,7 +30,8 @@ class Criterion:
 
     def is_expected(self, observation: Observation) -> bool:
         """A failure that `expect` names is the bug, even if it looks like the machine's fault."""
-        return bool(self.expect) and self.metric is None and self.sought_in(observation) is not None
+        could_be = self.at_import or observation.outcome == "failed"
+        return bool(self.expect) and could_be and self.metric is None and self.sought_in(observation) is not None
 
     def sought_in(self, observation: Observation) -> Failure | None:
         """Ranks race, so the failure counts whichever of them showed it."""

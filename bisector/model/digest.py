@@ -1,5 +1,6 @@
 """Content keys."""
 
+import functools
 import hashlib
 import json
 
@@ -11,4 +12,9 @@ def digest(*parts: object) -> str:
 
 
 def _plain(value: object) -> str:
-    return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
+    return _sha256(value) if isinstance(value, bytes) else str(value)
+
+
+@functools.lru_cache(maxsize=4096)  # the overlays of a search share most of their files
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

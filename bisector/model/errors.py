@@ -42,5 +42,9 @@ class UnusableBuildError(Exception):
     """One build cannot be fetched or installed. The search steps round it."""
 
 
+class BuildGoneError(UnusableBuildError):
+    """The index names the build, but no longer serves it."""
+
+
 class CancelledError(Exception):
     """The work was given up, because nobody needs it any more."""

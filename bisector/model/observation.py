@@ -42,6 +42,7 @@ class Observation(BaseModel):
     seconds: float = 0.0
     metrics: dict[str, float] = {}
     lasting: bool = True  # False for what a later command must try again, such as a failed install
+    gone: bool = False  # the index no longer serves the wheel
     crowded: bool = False  # other work of ours ran beside it
     host: str = ""
     logs: dict[str, str] = {}  # "rank0", "launcher", "stage2-rank0", ...

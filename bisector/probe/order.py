@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from packaging.requirements import Requirement
+
+from bisector.builds.indexes import local_path
 from bisector.machine import Accelerators, Platform
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
@@ -82,6 +85,13 @@ def conditions_digest(repro: Repro, device: Device, accelerators: Accelerators, 
     """All of the key that is the same for every build."""
     data = [list(itertools.islice(_file_states(mount.source), _MOST_MOUNTED_FILES)) for mount in repro.mounts]
     return digest(repro_digest(repro), device, accelerators.identity if device == "cuda" else "", dict(secrets), data)
+
+
+def local_requirements_digest(repro: Repro) -> str:
+    """A requirement with a file: URL can change while its line stays the same."""
+    paths = filter(None, (local_path(Requirement(line).url or "") for line in repro.requirements))
+    states = [list(itertools.islice(_file_states(path), _MOST_MOUNTED_FILES)) for path in paths]
+    return digest(states) if states else ""
 
 
 def observation_key(order: Order, conditions: str) -> str:

@@ -10,7 +10,7 @@ from bisector.model.build import Build, Subject
 from bisector.model.cancel import Cancel
 from bisector.model.errors import UnusableBuildError, UsageError
 from bisector.probe.bench import Bench
-from bisector.probe.order import Device, Order, conditions_digest, observation_key
+from bisector.probe.order import Device, Order, conditions_digest, local_requirements_digest, observation_key
 from bisector.repro import Repro
 from bisector.sandbox.recipe import Recipe
 from bisector.sandbox.recipes import Wish
@@ -27,6 +27,7 @@ class Orders:
         self._pinned = pinned
         self._window_needs = undeclared_needs(oldest)
         self._requirements = (*repro.requirements, *_tools(repro))
+        self._local_content = local_requirements_digest(repro)
         self._secrets = _read_secrets(repro)
         accelerators = bench.site.accelerators
         self._conditions = conditions_digest(repro, device, accelerators, self._secrets)
@@ -51,6 +52,9 @@ class Orders:
                 raise UnusableBuildError(f"stage {stage + 1} is pinned to {build.version}, but {error}") from None
         return self._order(subject, recipe, pinned)
 
+    def forget_if_replaced(self, build: Build) -> bool:
+        return build.wheel is not None and self._depot.sources.cache.forget_if_replaced(build.wheel)
+
     def key(self, order: Order) -> str:
         return observation_key(order, self._conditions)
 
@@ -70,7 +74,14 @@ class Orders:
     def _wish(self, subject: Subject) -> Wish:
         build = subject.build
         pins = {**dict(build.pins), **(subject.overlay.pins if subject.overlay else {})}
-        return Wish(build, self._site.interpreter(build.python), self._requirements, self._window_needs, pins)
+        return Wish(
+            build,
+            self._site.interpreter(build.python),
+            self._requirements,
+            self._window_needs,
+            pins,
+            self._local_content,
+        )
 
     def _order(self, subject: Subject, recipe: Recipe, pinned: Mapping[int, Recipe]) -> Order:
         files = subject.overlay.files if subject.overlay else {}

@@ -11,7 +11,7 @@ from functools import partial
 from bisector.model.build import Subject
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
-from bisector.model.errors import UnusableBuildError
+from bisector.model.errors import BuildGoneError, UnusableBuildError
 from bisector.model.events import Step
 from bisector.model.observation import Observation
 from bisector.probe.bench import Bench
@@ -33,6 +33,11 @@ class Trial:
     subject: Subject
     observation: Observation
     cached: bool  # made by an earlier command
+
+
+def is_in_doubt(observation: Observation) -> bool:
+    """A suspected fault or a failed import: a later command reuses it only if it turned out to be a verdict."""
+    return observation.suspicion is not None or (observation.outcome == "unusable" and bool(observation.failures))
 
 
 def needs_solitude(observation: Observation) -> bool:
@@ -140,7 +145,8 @@ class Prober:
                     observation.crowded = visit.crowded
             except UnusableBuildError as error:
                 observation = Observation(version=subject.label, outcome="unusable", detail=str(error), lasting=False)
-        reusable = self._is_repeatable(observation) and observation.suspicion is None
+                observation.gone = isinstance(error, BuildGoneError)
+        reusable = self._is_repeatable(observation) and not is_in_doubt(observation)
         return Trial(self._store.add(key, observation, reusable=reusable), subject, observation, cached=False)
 
     def _prepare(

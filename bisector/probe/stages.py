@@ -10,7 +10,7 @@ from bisector.probe.files import write_files
 from bisector.probe.order import Order
 from bisector.probe.setup import layer_of, network_access
 from bisector.repro import Stage
-from bisector.sandbox.launch import Job
+from bisector.sandbox.launch import NOT_THE_REPRO, Job
 from bisector.sandbox.runtime import Confinement
 from bisector.sandbox.venv import Venv
 
@@ -47,6 +47,7 @@ def stage_job(order: Order, stage: Stage, base: Venv, folders: RunFolders, gpus:
         "VIRTUAL_ENV": str(venv.root),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
+        **(NOT_THE_REPRO if stage.launcher == "torchrun" and stage.command is None else {}),
         **({"REPRO_SETUP_DIR": str(layer.folder)} if layer else {}),
     }
     confinement = Confinement(

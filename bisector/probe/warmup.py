@@ -13,7 +13,7 @@ from bisector.model.errors import UnusableBuildError
 from bisector.model.observation import RunOutput
 from bisector.sandbox.bytecode import BytecodePool
 from bisector.sandbox.depot import Depot
-from bisector.sandbox.launch import Finished, Job
+from bisector.sandbox.launch import NOT_THE_REPRO, Finished, Job
 from bisector.sandbox.recipe import Recipe
 from bisector.sandbox.runtime import Confinement
 from bisector.sandbox.venv import Venv
@@ -118,6 +118,7 @@ class Warmup:
             _PATIENCE,
             confinement,
             path=[self._venv.bin],
+            variables=NOT_THE_REPRO,
             aliases={str(self._venv.root): "/venv", str(self._depot.launcher.agent): "/bisect"},
         )
 

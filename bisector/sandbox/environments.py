@@ -91,7 +91,9 @@ class Environments:
                 raise WheelLostError(f"{wheel.filename} fails its zip checksums") from None
         if recipe.lock:
             (folder / LOCK_FILE).write_text(index_options(recipe.more_sources) + "\n".join(recipe.lock))
-            self._install_lock([*install, "--requirements", str(folder / LOCK_FILE)], cancel)
+            # uv would keep what it once built from a folder.
+            rebuilt = [f"--refresh-package={line.split()[0]}" for line in recipe.lock if "@ file:" in line]
+            self._install_lock([*install, *rebuilt, "--requirements", str(folder / LOCK_FILE)], cancel)
 
     def _install_lock(self, arguments: list[str], cancel: Cancel) -> None:
         with lock(self._layout.lock_file("uv"), cancel, shared=True):

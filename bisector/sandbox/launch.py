@@ -17,6 +17,7 @@ from bisector.model.observation import RunOutput
 from bisector.sandbox.runtime import Confinement, Interpreter, Runtime, SandboxLostError
 from bisector.sandbox.workspace import Workspace
 
+NOT_THE_REPRO = {"BISECT_NOT_THE_REPRO": "1"}  # for a job whose first process only checks or launches
 _GRACE = 60.0  # for the supervisor to start, take stacks and clean up
 
 

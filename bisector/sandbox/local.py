@@ -1,5 +1,6 @@
 """The runtime that needs no engine: plain processes, with a clean set of variables."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ from bisector.model.errors import MachineError, UnusableBuildError
 from bisector.model.events import Listener, Note
 from bisector.sandbox.runtime import DESCRIBE_PYTHON, OWNER_VARIABLE, Confinement, Interpreter
 from bisector.sandbox.uv import Uv
+from bisector.sandbox.workspace import remove_marked
 
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # They say where this machine keeps its libraries and which CPU kernels work on it.
@@ -30,6 +32,7 @@ class LocalRuntime:
         self._uv = uv
         self._uv_cache = uv_cache
         self._listener = listener
+        self._jobs = itertools.count()
         self._found: dict[str, Interpreter | None] = {}
         self._lock = threading.RLock()
         self._inherited = {name: os.environ[name] for name in _MACHINE_VARIABLES if name in os.environ}
@@ -47,9 +50,10 @@ class LocalRuntime:
     def execute(
         self, interpreter: Interpreter, argv: list[str], confinement: Confinement, limit: float, cancel: Cancel
     ) -> str:
+        mark = f"{self._owner}.{next(self._jobs)}"
         with subprocess.Popen(
             argv,
-            env=self._variables(confinement),
+            env={**self._variables(confinement), OWNER_VARIABLE: mark},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -62,6 +66,8 @@ class LocalRuntime:
                 return "it did not keep its own time limit"
             finally:
                 _stop(process)
+                if process.returncode < 0:  # the supervisor was killed, and could not clean up
+                    remove_marked(mark)
 
     def interact(self, interpreter: Interpreter, argv: list[str], confinement: Confinement) -> int:
         terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}

@@ -142,6 +142,10 @@ class Pruner:
             with suppress(FileNotFoundError):
                 if file.stat().st_nlink == 1:
                     file.unlink()
+        for clone in self._layout.clones.glob("*/") if everything else ():
+            with try_lock(clone.with_suffix(".lock")) as idle:
+                if idle and clone.is_dir():
+                    self._workspace.discard(clone)
         for file in self._layout.partial.glob("*"):
             with try_lock(self._layout.lock_file(file.stem)) as idle, suppress(FileNotFoundError):
                 if idle and (everything or file.stat().st_mtime < time.time() - _STALE_PARTIAL):

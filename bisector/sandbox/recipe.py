@@ -16,6 +16,7 @@ class Recipe:
     wheels: tuple[WheelFacts, ...]  # torch, then its companions
     lock: tuple[str, ...]  # everything else, pinned
     more_sources: tuple[str, ...] = ()  # where to look for the lock's packages beside the package index
+    local_content: str = ""
 
     @property
     def torch(self) -> WheelFacts:
@@ -23,7 +24,9 @@ class Recipe:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.interpreter.identity, [wheel.sha256 for wheel in self.wheels], self.lock)[:20]
+        return digest(
+            self.interpreter.identity, [wheel.sha256 for wheel in self.wheels], self.lock, self.local_content
+        )[:20]
 
     @property
     def companion_names(self) -> dict[str, str]:

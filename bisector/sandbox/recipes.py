@@ -32,13 +32,14 @@ class Wish:
     requirements: tuple[str, ...] = ()
     window_needs: tuple[str, ...] = ()  # of the window's oldest build, so that all its builds share one NumPy
     pins: Mapping[str, str | None] = dataclasses.field(default_factory=dict)  # these override the wheel's own
+    local_content: str = ""  # stands for the files that requirements name
 
     @property
     def family(self) -> str:
         return digest(self.interpreter.version, self.interpreter.platform, self.requirements, self.window_needs)
 
     def key(self, torch: WheelFacts) -> str:
-        return digest(self.family, torch.sha256, self.pins)
+        return digest(self.family, torch.sha256, self.pins, self.local_content)
 
 
 class Recipes:
@@ -99,8 +100,8 @@ class Recipes:
         own_needs = undeclared_needs(wish.build)
         attempts = [
             (needs, more)
+            for needs in ((*own_needs, *wish.window_needs), own_needs, ("numpy",), ())
             for more in ([own_source] if is_folder else [(), own_source])
-            for needs in ((*own_needs, *wish.window_needs), own_needs, ("numpy",))
         ]
         problems = []
         for needs, more in dict.fromkeys(attempts):
@@ -150,4 +151,4 @@ class Recipes:
 
 
 def _recipe(wish: Wish, wheels: list[WheelFacts], record: dict[str, Any]) -> Recipe:
-    return Recipe(wish.interpreter, tuple(wheels), tuple(record["lock"]), tuple(record["more"]))
+    return Recipe(wish.interpreter, tuple(wheels), tuple(record["lock"]), tuple(record["more"]), wish.local_content)

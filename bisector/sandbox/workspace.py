@@ -1,6 +1,8 @@
 """One command's scratch space. Its lock tells others that the owner lives; a dead owner's leftovers are removed."""
 
+import glob
 import os
+import re
 import shutil
 import signal
 import stat
@@ -18,7 +20,7 @@ from bisector.sandbox.runtime import OWNER_VARIABLE
 
 class Workspace:
     def __init__(self, layout: CacheLayout) -> None:
-        self.owner = uuid.uuid4().hex[:16]
+        self.owner = uuid.uuid4().hex[:10]
         self.root = layout.work / self.owner
         self.owner_lock = self.root / "owner" / "lock"
         self._layout = layout
@@ -49,7 +51,7 @@ class Workspace:
             for other in self._layout.work.iterdir():
                 with try_lock(other / "owner" / "lock", shared=True) as abandoned:
                     if abandoned:
-                        _kill_processes_of(other.name)
+                        remove_marked(other.name)
                         remove_containers(other.name)
                         remove_tree(other)
 
@@ -68,9 +70,12 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _kill_processes_of(owner: str) -> None:
-    mark = f"{OWNER_VARIABLE}={owner}".encode()
+def remove_marked(owner: str) -> None:
+    """The processes and temporary folders of an owner, or of one of its jobs, whose mark is "<owner>.<number>"."""
+    mark = re.compile(rf"(?:^|\0){OWNER_VARIABLE}={re.escape(owner)}[\0.]".encode())
     for environ in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
-            if mark in environ.read_bytes().split(b"\0"):
+            if mark.search(environ.read_bytes()):
                 os.kill(int(environ.parent.name), signal.SIGKILL)
+    for folder in Path(tempfile.gettempdir()).glob(f"bisect-{glob.escape(owner)}[-.]*"):
+        remove_tree(folder)

@@ -31,5 +31,8 @@ class Facts:
             self.put(key, value)
         return value
 
+    def drop(self, key: str) -> None:
+        self._database.query("DELETE FROM facts WHERE kind = ? AND key = ?", self._kind, key)
+
     def clear(self) -> None:
         self._database.query("DELETE FROM facts WHERE kind = ?", self._kind)

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import secrets
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from bisector.model.build import Build, Subject
 from bisector.model.errors import CancelledError, MachineError, UnusableBuildError
 from bisector.model.failure import Failure
 from bisector.model.result import Boundary, BuildRef, MachineInfo, MetricChange, Result
+from bisector.model.settings import Settings
 from bisector.report import write_reports
 from bisector.sandbox.depot import Depot
 from bisector.store import Runs
@@ -25,13 +25,9 @@ from bisector.window.investigation import Investigation, Options
 
 class Record:
     def __init__(self, depot: Depot, options: Options) -> None:
-        started = dt.datetime.now(dt.UTC).replace(microsecond=0)
-        run_id = f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        self.folder: Path = options.out or depot.settings.run_dir(run_id)
+        self.result, self.folder = _blank(depot.settings, options)
         self.folder.mkdir(parents=True, exist_ok=True)  # an --out that cannot be written fails before the long work
-        self.result = Result(id=run_id, message="", status="environment", started=started, command=options.command)
         self._depot = depot
-        self._clock = time.monotonic()
         self._interruption: str | None = None
         self._logs: dict[int, dict[str, str]] = {}
 
@@ -96,7 +92,7 @@ class Record:
             self._take_trials(investigation)
         if investigation and self.result.status != "environment":
             self.update(message=verdict_sentence(self.result, investigation.untested, str(investigation.repro.path)))
-        self.update(seconds=round(time.monotonic() - self._clock, 1))
+        self.update(seconds=round(investigation.seconds, 1) if investigation else 0.0)
         Runs(self._depot.database).save(self.result, self.folder)
         write_reports(self.result, self.folder)
         return self.result
@@ -133,6 +129,23 @@ class Record:
             image=site.interpreter(build.python).image,
             collect_env=collect_env,
         )
+
+
+def without_a_home(error: MachineError, settings: Settings, options: Options) -> tuple[Result, Path]:
+    """The result when the database, the disk or the runtime could not be used at all."""
+    result, folder = _blank(settings, options)
+    result.message = str(error)
+    with suppress(OSError, MachineError):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_reports(result, folder)
+    return result, folder
+
+
+def _blank(settings: Settings, options: Options) -> tuple[Result, Path]:
+    started = dt.datetime.now(dt.UTC).replace(microsecond=0)
+    run_id = f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    result = Result(id=run_id, message="", status="environment", started=started, command=options.command)
+    return result, options.out or settings.run_dir(run_id)
 
 
 def _cell(investigation: Investigation) -> str:

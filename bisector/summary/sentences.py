@@ -66,6 +66,8 @@ def _inconclusive(result: Result, repro_path: str) -> str:
         return f"Both {first} and {last} pass; a bug that came and went in between would show with `{scan}`."
     if result.reason == "both_fail" and first == last:
         return f"The repro fails on {bad}, and no older build could be tried; give one that passes with --good."
+    if result.reason == "both_fail" and not any(each.verdict == "fail" for each in result.obstacles):
+        return f"No build back to {good} was found to pass, and that one gives no verdict; give one with --good."
     if result.reason == "both_fail":
         return f"No build was found that passes: {good} and {bad} both fail, so give another with --good."
     if result.reason == "ends_swapped":

@@ -8,8 +8,9 @@ from bisector.builds.history import branch_cut
 from bisector.judge.hunt import Finding, Line
 from bisector.model.build import Build, BuildSpec, Subject
 from bisector.model.errors import CancelledError, MachineError
+from bisector.model.result import Direction
 from bisector.search import Conclusion
-from bisector.window.finder import End
+from bisector.window.finder import MOST_DAYS_MOVED, End
 from bisector.window.investigation import Investigation
 
 _CUT_BEFORE_BUMP = dt.timedelta(days=30)  # a branch is cut up to this long before nightlies take the next version
@@ -32,14 +33,12 @@ def descend(investigation: Investigation, finding: Finding) -> Finding | None:
         newer = _upper_end(investigation, before, after)
         for older in _lower_ends(investigation, before, after) if newer else ():
             if newer and older.date and newer.date and older.date < newer.date:
-                deeper = investigation.hunt(investigation.timeline(older, newer), finding.direction)
+                deeper = _hunt_inward(investigation, investigation.timeline(older, newer), finding.direction)
                 if deeper.boundary:
                     return deeper
                 if deeper.conclusion.reason == "budget":
                     raise CancelledError
-                reason = (
-                    f"{older.version} and {newer.version}, the outermost that can be had, do not enclose the change"
-                )
+                reason = f"{older.version} and {newer.version}, the outermost that can be had, do not show the change"
     except CancelledError:
         reason = "the budget ran out"
     except MachineError as error:
@@ -67,6 +66,24 @@ def without_false_neighbours(investigation: Investigation, finding: Finding) -> 
     reason = finding.conclusion.reason or "untestable"
     line = Line([pair[0], *finding.between, pair[1]])
     return dataclasses.replace(finding, conclusion=Conclusion("range", reason, 0, len(line.subjects) - 1), line=line)
+
+
+def _hunt_inward(investigation: Investigation, line: Line, direction: Direction) -> Finding:
+    """These ends are our choice and not the user's, so one that gives no verdict makes way for its neighbour."""
+    judge = investigation.judge
+    finding = investigation.hunt(line, direction)
+    for _ in range(MOST_DAYS_MOVED):
+        if finding.conclusion.reason not in ("end_unusable", "wrong_failure") or len(line.subjects) < 3:
+            break
+        verdicts = {judge.verdict(trial) for trial in judge.history(line.subjects[0])}
+        is_blocked = line.why_excluded(line.subjects[0]) or (verdicts and not verdicts & {"pass", "fail"})
+        del line.subjects[0 if is_blocked else -1]
+        while line.locate([0, len(line.subjects) - 1]):
+            pass
+        if len(line.subjects) < 2:
+            break
+        finding = investigation.hunt(line, direction)
+    return finding
 
 
 def _upper_end(investigation: Investigation, before: Build, after: Build) -> Build | None:

@@ -64,7 +64,7 @@ class Finder:
                 if any(self._listed(spec, target) for target in self.targets.each(index)):
                     return spec
         kind = "nightly" if nightly else "release"
-        raise NoSuchBuildError(f"{self._nothing_on(index, kind)} {self._mend(nightly=nightly)}")
+        raise NoSuchBuildError(f"{self._nothing_on(index, kind)} {self.mend(nightly=nightly)}")
 
     def locate(self, ends: Sequence[End]) -> list[Build]:
         """On one Python and variant if any covers them all; else each on its own."""
@@ -115,7 +115,7 @@ class Finder:
         try:
             yield
         except UnreachableError as error:
-            raise UnreachableError(f"{error} {self._mend(nightly=nightly)}") from None
+            raise UnreachableError(f"{error} {self.mend(nightly=nightly)}") from None
 
     def _on_target(self, ends: Sequence[End], target: Target) -> list[Build] | None:
         builds = []
@@ -172,7 +172,7 @@ class Finder:
                 f"The nightly of {spec.date} is gone or was never published: {index.name} has none within "
                 f"{len(end.days()) - 1} days of it. It has nightlies from {dates[0]} to {dates[-1]}."
             )
-        return NoSuchBuildError(f"{problem} {self._mend(nightly=nightly)}")
+        return NoSuchBuildError(f"{problem} {self.mend(nightly=nightly)}")
 
     @staticmethod
     def _nothing_on(index: Index, kind: str) -> str:
@@ -180,7 +180,7 @@ class Finder:
             return f"A {kind} is needed, but --{kind}-index is `none`."
         return f"No {kind} that can run here was found on {index.name}."
 
-    def _mend(self, *, nightly: bool) -> str:
+    def mend(self, *, nightly: bool) -> str:
         if nightly:
             return advice.without_nightlies(self._repro)
         return "Check the network, or give another --release-index: a URL, a folder of wheels, or `pypi`."

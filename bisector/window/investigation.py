@@ -1,6 +1,7 @@
 """One repro, set up on a bench: its device, where its builds are found, and the judge of its runs."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import TypeVar
 
 from bisector.judge.hunt import Finding, Line, Rules, hunt
 from bisector.judge.judge import Judge
-from bisector.model.build import Build, BuildSpec
+from bisector.model.build import Build, BuildSpec, Subject
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UsageError
 from bisector.model.result import Direction, Level
@@ -51,6 +52,7 @@ class Investigation:
         self.untested: list[str] = []  # what was asked for and had to give way to something coarser
         self.pinned: dict[int, Build] = {}
         self.closing = ExitStack()
+        self._started = time.monotonic()
         self._check_runtime()
         targets = Targets(repro, bench.site, choose_device(repro, bench.site))
         self.finder = Finder(bench.depot.sources, bench.site, repro, targets, self.note)
@@ -61,6 +63,10 @@ class Investigation:
     @property
     def has_begun(self) -> bool:
         return hasattr(self, "judge")
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -101,6 +107,12 @@ class Investigation:
 
     def hunt(self, line: Line, direction: Direction) -> Finding:
         return hunt(self.judge, line, direction, self.options.rules)
+
+    def require_served(self, ends: Sequence[Subject]) -> None:
+        """An end that the index lists but refuses is gone, which is no fault of the repro or the build."""
+        for trial in (trial for end in ends for trial in self.judge.history(end) if trial.observation.gone):
+            mend = self.finder.mend(nightly=trial.subject.build.date is not None)
+            raise NoSuchBuildError(f"{trial.subject.label} is gone: {trial.observation.detail}. Move that end. {mend}")
 
     def keep(self, why: str, builds: Sequence[Build], slot: str = "") -> None:
         """Protect these builds from pruning, in place of what this repro had protected for the same reason."""

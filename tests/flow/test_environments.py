@@ -1,5 +1,7 @@
 """What is installed beside torch."""
 
+import shutil
+
 from tests.support.index_server import serving
 from tests.support.real_torch import real_world
 from tests.support.wheels import write_wheel
@@ -137,3 +139,19 @@ def test_a_setup_that_fails_shows_why(world):
     outcome = world.run(world.repro(good=1, bad=2, setup=["echo no such dataset; false", "true"]))
     assert outcome.json["reason"] == "end_unusable"
     assert "no such dataset" in outcome.json["message"]
+
+
+def test_a_local_requirement_counts_by_its_content(world):
+    world.nightly(1)
+    for body, code in (("raise ValueError", 1), ("pass", 0)):
+        wheel = write_wheel(world.root / "dist", "mine", "1.0", {"mine.py": body})
+        assert (
+            world.bisect("try", world.repro("import mine", requirements=[f"mine @ {wheel.as_uri()}"]), day(1)).code
+            == code
+        )
+
+
+def test_an_index_without_numpy_still_serves(world):
+    shutil.rmtree(world.package_dir / "numpy")
+    world.nightly(1)
+    assert world.bisect("try", world.repro(), day(1)).code == 0

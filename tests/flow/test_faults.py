@@ -99,10 +99,21 @@ def test_a_wheel_that_is_broken_as_published_is_stepped_round(world, repro):
     assert world.run(repro).boundary == ANSWER
 
 
-def test_a_replaced_wheel_does_not_inherit_observations(world, repro):
-    world.run(repro)
-    world.nightly(3, BUG)
-    assert world.run(repro).boundary == (nightly_version(2), nightly_version(3))
+@pytest.mark.parametrize("served", [False, True])
+def test_a_replaced_wheel_does_not_inherit_observations(world, repro, served):
+    with serving(world.nightly_dir) as index:
+        world.variables |= {"BISECT_NIGHTLY_INDEX": index.url} if served else {}
+        world.run(repro)
+        world.nightly(3, BUG)
+        assert world.run(repro).boundary == (nightly_version(2), nightly_version(3))
+
+
+@pytest.mark.parametrize(("fault", "said"), [(403, "is gone"), (b"<html>Log in</html>", "a web page")])
+def test_an_end_that_is_listed_but_not_served_ends_in_exit_3(world, repro, fault, said):
+    with serving(world.nightly_dir) as index:
+        index.fault = lambda name, body: fault
+        outcome = world.run(repro, BISECT_NIGHTLY_INDEX=index.url)
+    assert (outcome.code, said in outcome.err) == (3, True)
 
 
 def test_a_stalled_index_ends_in_exit_3(world, repro):

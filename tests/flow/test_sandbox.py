@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -170,3 +171,21 @@ def test_a_strangers_code_needs_a_container_or_an_explicit_choice(world):
     repro, nowhere = world.repro(untrusted=True), {"DOCKER_HOST": f"unix://{world.root}/no.sock"}
     assert world.bisect("try", repro, day(1), "--runtime", "auto", **nowhere).code == 3
     assert world.bisect("try", repro, day(1), "--runtime", "local").code == 0
+
+
+def test_nothing_outlives_a_supervisor_that_is_killed(world):
+    mark = f"{world.root}-sleeper"
+    world.nightly(1)
+    once = f"import os\nif not os.path.exists('{world.root}/again'):\n    open('{world.root}/again', 'w')\n"
+    kill = "time.sleep(0.5); os.kill(os.getppid(), 9); time.sleep(600)"
+    source = once + textwrap.indent(SLEEPERS.format(mark=mark).replace("\ntime.sleep(600)", f"\n{kill}"), "    ")
+    assert world.bisect("try", world.repro(source), day(1)).code == 0
+    assert processes_naming(mark) == []
+
+
+def test_a_runtime_that_cannot_be_opened_still_gives_a_result(world):
+    outcome = world.run(
+        world.repro(), "--runtime", "docker", "--out", "out", DOCKER_HOST=f"unix://{world.root}/no.sock"
+    )
+    assert (outcome.code, outcome.json["status"]) == (3, "environment")
+    assert json.loads((world.root / "out/result.json").read_text()) == outcome.json

@@ -119,3 +119,45 @@ def test_try_uses_a_later_build_as_the_control(world):
         "fail",
         "pass",
     ]
+
+
+def test_expect_names_a_failed_import_only_if_the_bad_end_fails_there(world):
+    crash = "import ctypes; ctypes.string_at(0)"
+    world.nightly(1)
+    world.nightly(2, files={"torch/__init__.py": crash})
+    world.nightly(3)
+    world.nightly(4, crash)
+    repro = world.repro(good=1, bad=4, expect={"signal": "SIGSEGV"})
+    assert world.run(repro).boundary == (nightly_version(3), nightly_version(4))
+    assert world.run(repro, "--bad", day(2)).boundary == (nightly_version(1), nightly_version(2))
+
+
+def test_a_hang_in_another_call_is_another_failure(world):
+    sleep = "import time; time.sleep(600)"
+    for number, prepare, work in ((1, "pass", "pass"), (2, sleep, "pass"), (3, "pass", sleep)):
+        world.nightly(number, work, files={"torch/other.py": f"def prepare():\n    {prepare}\n"})
+    repro = world.repro("import torch.other\ntorch.other.prepare()\ntorch.work()\n", good=1, bad=3, timeout=2)
+    assert world.run(repro, "--confirm", 0).json["untestable"] == [nightly_version(2)]
+
+
+def test_a_failed_import_is_tried_again_by_a_later_command(world):
+    flag = world.root / "trouble"
+    world.nightlies(3, first_bad=3)
+    world.nightly(2, files={"torch/core.py": f"import os\nassert not os.path.exists('{flag}')\ndef work(): pass\n"})
+    flag.touch()
+    assert world.run(world.repro(good=1, bad=3)).json["status"] == "range"
+    flag.unlink()
+    assert world.run(world.repro(good=1, bad=3)).json["status"] == "found"
+
+
+def test_a_good_end_that_lacks_its_own_library_is_not_the_machines_fault(world):
+    lacking = "raise ImportError('libtorch_cpu.so: cannot open shared object file: No such file or directory')"
+    world.nightly(1, files={"torch/__init__.py": lacking})
+    world.nightly(2, BUG)
+    assert world.run(world.repro(good=1, bad=2)).json["reason"] == "end_unusable"
+
+
+def test_without_a_good_end_the_walk_back_finds_the_control(world):
+    for number in range(1, 4):
+        world.nightly(number, "raise MemoryError" if number > 1 else "pass")
+    assert world.run(world.repro()).boundary == (nightly_version(1), nightly_version(2))

@@ -5,7 +5,7 @@ import pytest
 from tests.support.index_server import serving
 from tests.support.pythons import other_python
 from tests.support.wheels import write_torch
-from tests.support.world import BUG, OTHER_BUG, day, nightly_version
+from tests.support.world import BROKEN, BUG, OTHER_BUG, day, nightly_version
 
 LINUX = "cp311-cp311-manylinux_2_28_x86_64"
 
@@ -147,3 +147,17 @@ def test_a_wrong_window_or_machine_gives_one_message(world, keys, code, said):
     assert outcome.err.count("Error:") == 1
     assert "Traceback" not in outcome.err
     assert not (world.home / "cache/builds").exists()
+
+
+def test_a_step_back_into_builds_too_old_for_the_repro_is_halved(world):
+    world.nightlies(5, first_bad=4)
+    world.nightly(1, OTHER_BUG)
+    assert world.run(world.repro()).boundary == (nightly_version(3), nightly_version(4))
+
+
+def test_going_on_into_nightlies_steps_past_a_broken_outermost_one(world):
+    releases(world, first_bad="2.7.0")
+    world.nightlies(6, first_bad=4)
+    for number in (1, 6):
+        world.nightly(number, files=BROKEN)
+    assert world.run(world.repro(good="2.6.0", bad="2.7.0")).boundary == (nightly_version(3), nightly_version(4))

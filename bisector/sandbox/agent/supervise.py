@@ -157,7 +157,7 @@ def main(job_file: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("told to stop"))
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     processes.adopt_orphans()
-    folder = tempfile.mkdtemp(prefix="bisect-")  # short, because sockets are made in it
+    folder = tempfile.mkdtemp(prefix=f"bisect-{os.environ.get('BISECT_OWNER', '')}-")  # short: sockets go in it
     try:
         report = Supervisor(job, folder).run()
     finally:

@@ -6,6 +6,7 @@ starts no thread: some bugs vanish under heavier watching.
 
 import atexit
 import faulthandler
+import gc
 import os
 import sys
 
@@ -39,6 +40,10 @@ def _record_modules(path: str) -> None:
 
 
 def _start() -> None:
+    if os.environ.pop("BISECT_NOT_THE_REPRO", None):
+        # Collecting garbage is a quarter of the time of importing torch and leaving. Children are not affected.
+        gc.disable()
+        atexit.register(gc.freeze)
     rank = os.environ.get("LOCAL_RANK", "")
     if rank.isdigit() and "BISECT_IN_RANK" not in os.environ:
         os.environ["BISECT_IN_RANK"] = rank
