@@ -56,7 +56,7 @@ class Here:
         for recipe in order.recipes:
             try:
                 venv = self._depot.environments.ensure(recipe, cancel)
-                Warmup(self._depot, venv).warm(recipe, order.repro.name, cancel)
+                Warmup(self._depot, venv).warm(recipe, order.repro.name, cancel, may_check_later=order.is_plain)
                 ensure_layer(self._depot, order, recipe, venv, cancel)
             except NotReadyError as error:
                 if recipe is not order.recipe:
@@ -72,6 +72,11 @@ class Here:
             except NotReadyError as error:
                 return observe_not_ready(version, error, on_gpus=True)
             stages = self._run_stages(order, folders, gpus, cancel)
+        try:
+            if not self._warmup(order.recipe).vouch(order.recipe, order.repro.name, stages[0], cancel):
+                return self.execute(order, cancel)
+        except NotReadyError as error:
+            return observe_not_ready(version, error)
         return observe_stages(order, version, stages).model_copy(update={"host": socket.gethostname()})
 
     def describe(self, order: Order, cancel: Cancel) -> str | None:

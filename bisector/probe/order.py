@@ -37,6 +37,12 @@ class Order:
         return list({recipe.key: recipe for recipe in (self.recipe, *self.pinned.values())}.values())
 
     @property
+    def is_plain(self) -> bool:
+        """Whether its one launch can itself show that the environment is sound, and may be repeated if not."""
+        repro = self.repro
+        return len(repro.stages) == 1 and not (self.pinned or self.overlay or self.gpus or repro.setup or repro.metric)
+
+    @property
     def gpus(self) -> int:
         return self.repro.gpus if self.device == "cuda" else 0
 

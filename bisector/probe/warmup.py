@@ -1,4 +1,4 @@
-"""Before a time limit counts: check that an environment holds its wheel and imports, and give it bytecode."""
+"""Give an environment its bytecode before a time limit counts, and check that it imports its own torch."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,6 @@ from bisector.sandbox.runtime import Confinement
 from bisector.sandbox.venv import Venv
 
 _IMPORT = ""  # the name under which the pool lists the modules of `import torch`
-_CHECKED = "checked"
 _PATIENCE = 600.0
 
 
@@ -36,28 +35,28 @@ class Warmup:
     def __init__(self, depot: Depot, venv: Venv) -> None:
         self._depot = depot
         self._venv = venv
+        self._checked = venv.root / "checked"
         self._pool = BytecodePool(depot.layout.bytecode, venv.interpreter)
 
-    def warm(self, recipe: Recipe, repro_name: str, cancel: Cancel) -> None:
-        if (self._venv.root / _CHECKED).exists():
+    def warm(self, recipe: Recipe, repro_name: str, cancel: Cancel, *, may_check_later: bool) -> None:
+        """With `may_check_later`, the caller must pass its first run to `vouch`, which saves an import of torch."""
+        is_first = not self._pool.wanted(_IMPORT)
+        if self._checked.exists() or (may_check_later and not is_first):
             self._compile(self._wanted(repro_name), cancel)
             return
         # The first build compiles nearly everything. Others wait for that, and do not repeat it.
-        is_first = not self._pool.wanted(_IMPORT)
         with lock(self._depot.layout.lock_file("first-import"), cancel) if is_first else nullcontext():
             self._check(recipe, repro_name, cancel)
 
-    def _check(self, recipe: Recipe, repro_name: str, cancel: Cancel) -> None:
-        lacking = self._pool.link(self._venv.site, self._wanted(repro_name))
-        finished, answer = self._run(cancel, check=True, to_compile=lacking)
-        if finished.output.exit_code != 0:
-            raise NotReadyError(
-                "`import torch` fails", finished.output, lasting=finished.output.timed_out_after is None
-            )
-        _check_version(recipe, answer.get("version", ""))
-        self._pool.want(_IMPORT, finished.modules)
-        self._pool.link(self._venv.site, {*lacking, *finished.modules})
-        (self._venv.root / _CHECKED).touch()
+    def vouch(self, recipe: Recipe, repro_name: str, run: Finished, cancel: Cancel) -> bool:
+        """Raises unless the environment imports its own torch. Returns whether the run counts."""
+        if self._checked.exists():
+            return True
+        if run.torch_versions and all(_is_version_of(recipe, version) for version in run.torch_versions):
+            self._checked.touch()
+        else:
+            self._check(recipe, repro_name, cancel)
+        return run.output.timed_out_after is None  # a slow first import must never pass for a hang
 
     def learn(self, repro_name: str, modules: Iterable[str], cancel: Cancel) -> None:
         """After a run: what it imported will be wanted on every other build."""
@@ -69,7 +68,7 @@ class Warmup:
         self._pool.link(site, self._wanted(repro_name))
 
     def check_gpus(self, gpus: Accelerators, cancel: Cancel) -> None:
-        finished, _ = self._run(cancel, gpus=gpus)
+        finished = self._run(cancel, gpus=gpus)
         if finished.output.exit_code != 0:
             raise NotReadyError("it cannot run a kernel on the GPUs", finished.output, lasting=False)
 
@@ -82,6 +81,20 @@ class Warmup:
         output = self._depot.launcher.run(job, cancel).output
         return output.main_log[max(output.main_log.find("PyTorch version"), 0) :] if output.exit_code == 0 else None
 
+    def _check(self, recipe: Recipe, repro_name: str, cancel: Cancel) -> None:
+        lacking = self._pool.link(self._venv.site, self._wanted(repro_name))
+        finished = self._run(cancel, check=True, to_compile=lacking)
+        if finished.output.exit_code != 0:
+            raise NotReadyError(
+                "`import torch` fails", finished.output, lasting=finished.output.timed_out_after is None
+            )
+        imported = " ".join(finished.torch_versions)
+        if not _is_version_of(recipe, imported):
+            raise UnusableBuildError(f"its torch.__version__ is {imported[:60]!r}, not {recipe.torch.version}")
+        self._pool.want(_IMPORT, finished.modules)
+        self._pool.link(self._venv.site, {*lacking, *finished.modules})
+        self._checked.touch()
+
     def _wanted(self, repro_name: str) -> set[str]:
         return self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name)
 
@@ -92,7 +105,7 @@ class Warmup:
 
     def _run(
         self, cancel: Cancel, *, check: bool = False, to_compile: Sequence[str] = (), gpus: Accelerators | None = None
-    ) -> tuple[Finished, dict[str, str]]:
+    ) -> Finished:
         gpus = gpus or Accelerators()
         request = {
             "check": check,
@@ -104,11 +117,9 @@ class Warmup:
             arguments = [str(self._depot.launcher.agent / "warm.py"), str(folder / "request.json"), str(folder)]
             job = self._job(arguments, folder, Confinement((self._venv.root,), (folder,), gpus=gpus))
             finished = self._depot.launcher.run(job, cancel)
-            answer = folder / "answer.json"
-            if finished.output.exit_code != 0 or not answer.exists():
-                return finished, {}  # its bytecode may be half written
-            self._pool.take(folder)
-            return finished, json.loads(answer.read_text())
+            if finished.output.exit_code == 0:  # else its bytecode may be half written
+                self._pool.take(folder)
+            return finished
 
     def _job(self, arguments: list[str], cwd: Path, confinement: Confinement) -> Job:
         return Job(
@@ -123,9 +134,8 @@ class Warmup:
         )
 
 
-def _check_version(recipe: Recipe, imported: str) -> None:
+def _is_version_of(recipe: Recipe, imported: str) -> bool:
     name = parse_name(recipe.torch.filename)
     public, _, local = imported.partition("+")
     # The package index's wheels have no local tag in their names, but torch reports one.
-    if name and (public != name.public or (local and name.local and local.lower() != name.local)):
-        raise UnusableBuildError(f"its torch.__version__ is {imported[:60]!r}, not {name.version}")
+    return name is not None and public == name.public and not (local and name.local and local.lower() != name.local)

@@ -41,6 +41,7 @@ class Finished:
     seconds: float
     metrics: dict[str, float]
     modules: tuple[str, ...]
+    torch_versions: tuple[str, ...]  # as its processes imported it
 
 
 class Launcher:
@@ -135,7 +136,9 @@ def _finished(report: dict[str, Any], job: Job) -> Finished:
         samples.setdefault(name, []).append(value)
     metrics = {name: statistics.median(values) for name, values in samples.items()}
     built_in = {name: report[name] for name in ("seconds", "peak_rss_mb")}
-    return Finished(output, report["seconds"], built_in | metrics, tuple(report["modules"]))
+    return Finished(
+        output, report["seconds"], built_in | metrics, tuple(report["modules"]), tuple(report["torch_versions"])
+    )
 
 
 def _lost(printed: str, folder: Path) -> MachineError:

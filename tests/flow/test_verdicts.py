@@ -161,3 +161,14 @@ def test_without_a_good_end_the_walk_back_finds_the_control(world):
     for number in range(1, 4):
         world.nightly(number, "raise MemoryError" if number > 1 else "pass")
     assert world.run(world.repro()).boundary == (nightly_version(1), nightly_version(2))
+
+
+def test_a_slow_first_import_is_no_hang(world):
+    for number in (1, 2):
+        mark = world.root / f"imported-{number}"
+        slow = (
+            f"import os, time\nif not os.path.exists('{mark}'): time.sleep(3); open('{mark}', 'w')\ndef work(): pass\n"
+        )
+        world.nightly(number, files={"torch/core.py": slow})
+    repro = world.repro(timeout=2)
+    assert [world.bisect("try", repro, day(number)).code for number in (1, 2)] == [0, 0]

@@ -64,7 +64,8 @@ class Supervisor:
             "first_error_at": {name: each.first_error_at for name, each in self._captures.items()},
             "metrics": [pair for each in self._captures.values() for pair in each.metrics],
             "stacks": stacks,
-            "modules": self._modules(),
+            "modules": self._recorded("modules"),
+            "torch_versions": self._recorded("version"),
         }
 
     def _start(self) -> subprocess.Popen[bytes]:
@@ -127,8 +128,8 @@ class Supervisor:
         time.sleep(0.1)  # a dump is written in many small pieces
         return {name: text for name, text in ((name, _read(path)) for name, path in sorted(files.items())) if text}
 
-    def _modules(self) -> list[str]:
-        files = glob.glob(os.path.join(self._pipes, "*.modules"))
+    def _recorded(self, what: str) -> list[str]:
+        files = glob.glob(os.path.join(self._pipes, "*." + what))
         return sorted({line for path in files for line in _read(path, 2**20).splitlines()})
 
     def _now(self) -> float:

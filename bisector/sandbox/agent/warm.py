@@ -1,6 +1,6 @@
 """Check an environment and compile its Python files, before any time limit counts.
 
-Arguments: a JSON request, and a folder for the answer and the bytecode. The environment itself is not written to.
+Arguments: a JSON request, and a folder for the bytecode. The environment itself is not written to.
 """
 
 from __future__ import annotations
@@ -64,14 +64,10 @@ def main(request_file: str, out: str) -> None:
     with open(request_file) as file:
         request = json.load(file)
     sys.dont_write_bytecode = True
-    answer = {}
     if request["check"]:
         keep_what_imports_compile(out)
-        torch = importlib.import_module("torch")
-        answer["version"] = str(torch.__version__)
+        importlib.import_module("torch")
     compile_files(request["compile"], out)
-    with open(os.path.join(out, "answer.json"), "w") as file:
-        json.dump(answer, file)
     if request["gpus"]:
         check_gpus(importlib.import_module("torch"), request["gpus"])
 

@@ -23,7 +23,7 @@ def _take_own_log(rank: str) -> None:
     os.close(own)
 
 
-def _record_modules(path: str) -> None:
+def _record_imports(name: str) -> None:
     files = []
     for module in list(sys.modules.values()):
         try:
@@ -32,9 +32,12 @@ def _record_modules(path: str) -> None:
             continue
         if isinstance(file, str) and "site-packages/" in file:
             files.append(file.rpartition("site-packages/")[2])
+    # A module that failed to import is no longer listed, so a version here shows that the import worked.
+    version = getattr(sys.modules.get("torch"), "__version__", "")
     try:
-        with open(path, "w") as out:
-            out.write("\n".join(files))
+        for ending, text in ((".modules", "\n".join(files)), (".version", str(version))):
+            with open(name + ending, "w") as out:
+                out.write(text)
     except OSError:
         pass
 
@@ -55,7 +58,7 @@ def _start() -> None:
     faulthandler.enable(os.dup(2))
     stack = os.open(name + ".stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(int(os.environ["BISECT_STACK_SIGNAL"]), stack)
-    atexit.register(_record_modules, name + ".modules")
+    atexit.register(_record_imports, name)
 
 
 if __name__ == "sitecustomize" and "BISECT_PIPES" in os.environ:
