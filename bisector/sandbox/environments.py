@@ -14,6 +14,7 @@ from bisector.model.errors import MachineError, UnusableBuildError
 from bisector.sandbox.pruning import LOCK_FILE, Pruner
 from bisector.sandbox.recipe import Recipe
 from bisector.sandbox.seal import changed_files, seal
+from bisector.sandbox.sibling import install_beside_sibling
 from bisector.sandbox.uv import Uv, index_options, target_options
 from bisector.sandbox.venv import Venv
 from bisector.sandbox.workspace import Workspace
@@ -77,13 +78,19 @@ class Environments:
     def _install(self, recipe: Recipe, draft: Venv, folder: Path, cancel: Cancel) -> None:
         install = ["pip", "install", "--no-deps", "--link-mode=hardlink", "--quiet", "--prefix", str(draft.root)]
         install += target_options(recipe.interpreter)
+
+        def install_wheel(path: Path) -> str:
+            # A cache of its own for each wheel, so that pruning a build frees all that it took.
+            return self._uv.run([*install, "--no-index", path.as_uri()], path.parent / "uv", cancel)
+
         for wheel in recipe.wheels:
             path = self._layout.wheel(wheel)
             if not self._layout.has(wheel):
                 raise WheelLostError(f"{wheel.filename} is no longer in the cache")
+            if wheel is recipe.torch and install_beside_sibling(self._layout, path, draft, folder, install_wheel):
+                continue
             try:
-                # A cache of its own for each wheel, so that pruning a build frees all that it took.
-                self._uv.run([*install, "--no-index", path.as_uri()], path.parent / "uv", cancel)
+                install_wheel(path)
             except UnusableBuildError as error:
                 if is_intact(path):
                     raise UnusableBuildError(f"it cannot be installed: {error}") from None

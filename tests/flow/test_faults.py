@@ -14,12 +14,13 @@ from tests.support.wheels import write_torch
 from tests.support.world import BUG, Outcome, day, finish, nightly_version
 
 ANSWER = (nightly_version(3), nightly_version(4))
-BULK = {"torch/lib/libtorch.so": random.Random(0).randbytes(1_500_000)}
 
 
 @pytest.fixture
 def repro(world):
-    world.nightlies(6, first_bad=4, files=BULK)
+    for number in range(1, 7):
+        bulk = {"torch/lib/libtorch.so": random.Random(number).randbytes(1_500_000)}
+        world.nightly(number, BUG if number >= 4 else "pass", files=bulk)
     return world.repro(good=1, bad=6)
 
 
@@ -161,7 +162,7 @@ def test_a_damaged_cache_is_made_again(world, repro, damage):
             wheel = next(file.parents[6].glob("*.whl"))
             wheel.write_bytes(bytes(wheel.stat().st_size))
             shutil.rmtree(file.parents[5])
-            shutil.rmtree(wheel.parent / "uv")
+            shutil.rmtree(wheel.parent / "uv", ignore_errors=True)
         else:
             with file.open("r+b") as opened:
                 opened.seek(16 if damage == "bytecode" else 0)
