@@ -34,7 +34,7 @@ def test_a_closed_port_is_exit_3(world):
         closed.bind(("127.0.0.1", 0))
         outcome = world.run(world.repro(good=1, bad=2), "--ray", f"127.0.0.1:{closed.getsockname()[1]}")
     assert outcome.code == 3
-    assert "No Ray cluster can be used" in outcome.json["error"]
+    assert "No Ray cluster can be used" in outcome.json["message"]
 
 
 @pytest.mark.parametrize(("on_node", "complaint"), [(None, "does not exist"), ("123", "holds other files")])

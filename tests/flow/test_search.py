@@ -18,7 +18,8 @@ def test_finds_the_first_failing_nightly_under_torchrun_and_reports_it(world):
     assert (result["failure"]["type"], result["failure"]["message"]) == ("RuntimeError", "the storage is not resizable")
     runs = [probe["version"] for probe in result["probes"]]
     assert (runs.count(nightly_version(5)), runs.count(nightly_version(6))) == (1 + 3, 1 + 2)
-    log = (world.root / "out" / result["probes"][0]["logs"][f"rank{result['failure']['rank']}"]).read_text()
+    last_failure = [probe for probe in result["probes"] if probe["version"] == nightly_version(6)][-1]
+    log = (world.root / "out" / last_failure["logs"][f"rank{result['failure']['rank']}"]).read_text()
     assert 'File "/venv/lib/' in log
     report = (world.root / "out/report.md").read_text()
     for part in ("PyTorch version:", "torch.work()", "pip install", "torchrun --nproc_per_node=2", "bisect run"):
