@@ -1,7 +1,6 @@
 """Run git on one repository: with no prompt, a time limit, and no fetch that was not asked for."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
+from bisector.builds.http import without_credentials
 from bisector.model.cancel import Cancel
 
 TIME_LIMIT = 180.0  # seconds for one command
@@ -98,10 +98,6 @@ def find_git_dir(folder: Path) -> Path:
         raise RepositoryError("it is not a git repository") from None
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
-
-
 def _gitpython() -> ModuleType:
     if not shutil.which(os.environ.get("GIT_PYTHON_GIT_EXECUTABLE", "git")):
         raise RepositoryError("the git program is not installed")
@@ -115,4 +111,4 @@ def _gitpython() -> ModuleType:
 def _gist(complaint: bytes) -> str:
     lines = complaint.decode(errors="replace").splitlines()
     errors = [line.partition(": ")[2] for line in lines if line.startswith(("fatal: ", "error: "))]
-    return without_password(next(iter(errors or lines), "git failed"))[:300].rstrip(". ")
+    return without_credentials(next(iter(errors or lines), "git failed"))[:300].rstrip(". ")

@@ -3,11 +3,12 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from bisector.builds.http import without_credentials
 from bisector.culprit import pointers
 from bisector.culprit.casebook import Casebook
 from bisector.culprit.changes import compare_builds
 from bisector.culprit.diff import bounded_diff
-from bisector.culprit.git import RepositoryError, without_password
+from bisector.culprit.git import RepositoryError
 from bisector.culprit.history import History
 from bisector.culprit.lab import Lab
 from bisector.culprit.proof import Proof
@@ -97,7 +98,7 @@ class _Case:
                 self._note(f"No commit lies between the two builds: the older one has {new[:12]} already.")
             return python_trees(self._history, lab.changes.wheels, repository.files)
         except (RepositoryError, OSError) as error:
-            source = without_password(self._source)
+            source = without_credentials(self._source)
             self._note(f"No commit can be proven, because the repository {source} cannot be used: {error}.")
             return []
 
