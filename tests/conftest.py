@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 
@@ -44,7 +45,8 @@ def pytest_runtest_call():
 
 @pytest.fixture
 def world(tmp_path):
-    return World(tmp_path)
+    with closing(World(tmp_path)) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

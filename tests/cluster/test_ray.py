@@ -27,7 +27,8 @@ while (folder / "hold").exists():
 
 @pytest.fixture(scope="module")
 def cluster():
-    nodes = [NodeSpec("ann", cpus=2, gpus=2), NodeSpec("bo", gpus=1), NodeSpec("odd", gpus=1, model="Pretended B")]
+    # With one CPU each, two runs at once must be on two nodes.
+    nodes = [NodeSpec("ann", gpus=2), NodeSpec("bo", gpus=1), NodeSpec("odd", gpus=1, model="Pretended B")]
     with running_cluster(*nodes) as running:
         yield running
 
@@ -37,7 +38,8 @@ def world(tmp_path, cluster):
     world = ClusterWorld(tmp_path, cluster)
     # Nothing may depend on the driver's own runtime.
     world.variables |= {"BISECT_RUNTIME": "auto", "DOCKER_HOST": "tcp://127.0.0.1:9"}
-    return world
+    yield world
+    world.close()
 
 
 def start(world, repro, *arguments):
@@ -115,7 +117,7 @@ def test_the_answer_is_right_with_a_node_killed_midway(world, cluster):
     boundary = gpu_nightlies(world, 4, first_bad=3)
     repro = held_repro(world, bad=4)
     driver = start(world, repro)
-    eventually(lambda: any("-bo-" in gpus for gpus in started_runs(world).values()), driver)
+    eventually(lambda: len(started_runs(world)) == 2, driver)
 
     cluster.kill("bo")
     eventually(lambda: not all(map(is_running, started_runs(world))), driver)

@@ -76,18 +76,8 @@ class ClusterWorld(World):
     def __init__(self, root, cluster):
         super().__init__(root)
         self.cluster = cluster
+        self.command = (*cluster.enter, *World.command)
         self.variables |= QUIET | {"RAY_TMPDIR": str(cluster.root)}
-
-    def start(self, *arguments, **variables):
-        return subprocess.Popen(
-            [*self.cluster.enter, sys.executable, "-m", "bisector", *map(str, arguments)],
-            env={**self.variables, **variables},
-            cwd=self.root,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
 
 
 @contextmanager

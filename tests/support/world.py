@@ -44,7 +44,10 @@ class Outcome:
 
 
 class World:
+    command = (sys.executable, "-m", "bisector")
+
     def __init__(self, root):
+        self._started = []
         self.root = Path(root)
         self.home = self.root / "home"
         self.nightly_dir = self.root / "nightlies"
@@ -106,8 +109,8 @@ class World:
         return path
 
     def start(self, *arguments, **variables):
-        return subprocess.Popen(
-            [sys.executable, "-m", "bisector", *map(str, arguments)],
+        process = subprocess.Popen(
+            [*self.command, *map(str, arguments)],
             env={name: str(value) for name, value in {**self.variables, **variables}.items() if value is not None},
             cwd=self.root,
             stdin=subprocess.DEVNULL,
@@ -115,6 +118,14 @@ class World:
             stderr=subprocess.PIPE,
             text=True,
         )
+        self._started.append(process)
+        return process
+
+    def close(self):
+        """What a failed test left running would hold GPUs that the next one waits for."""
+        for process in self._started:
+            process.kill()
+            process.wait()
 
     def bisect(self, *arguments, **variables):
         return finish(self.start(*arguments, **variables))
