@@ -121,7 +121,7 @@ class Judge:
         if is_in_doubt(observation) and self.verdict(trial) != "unusable":
             self.prober.allow_reuse(trial)
         detail = self.criterion.detail(observation)
-        self.listener(Probed(trial.subject.label, self.verdict(trial), observation.seconds, False, detail))
+        self.listener(Probed(trial.subject.label, self.verdict(trial), observation.seconds, detail))
         return trial
 
     def _learn(self) -> None:

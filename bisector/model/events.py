@@ -29,7 +29,6 @@ class Step:
 
     label: str
     doing: str  # "installing", "running", ...
-    background: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,6 @@ class Probed:
     label: str
     verdict: Verdict
     seconds: float
-    cached: bool
     detail: str | None = None
 
 

@@ -37,8 +37,7 @@ def describe_window(window: Window) -> str:
 def describe_probe(probe: Probed) -> tuple[str, str, str]:
     """The line for a finished run, split round its verdict."""
     detail = f"  {clip(one_line(probe.detail), 160)}" if probe.detail else ""
-    rest = " (cached)" if probe.cached else f" in {format_duration(probe.seconds)}{detail}"
-    return f"  {one_line(probe.label)}: ", VERDICT_WORDS[probe.verdict], rest
+    return f"  {one_line(probe.label)}: ", VERDICT_WORDS[probe.verdict], f" in {format_duration(probe.seconds)}{detail}"
 
 
 def describe_amount(transfer: Transfer) -> str:
@@ -68,9 +67,8 @@ class PlainLines:
             case Window():
                 return self._once(describe_window(event), str(event.labels[event.low : event.high + 1]))
             case Probed():
-                text = "".join(describe_probe(event))
-                return self._once(text) if event.cached else text
-            case Step(background=False, doing="installing"):
+                return "".join(describe_probe(event))
+            case Step(doing="installing"):
                 return self._once("  " + one_line(f"{event.label}: {event.doing}"))
             case Transfer():
                 return self._download(event)

@@ -71,11 +71,8 @@ class LiveView:
                 self._transfers[event.filename] = event
         return None
 
-    def _probed(self, probe: Probed) -> Text | None:
-        seen = self._verdicts.setdefault(probe.label, set())
-        if probe.cached and probe.verdict in seen:
-            return None
-        seen.add(probe.verdict)
+    def _probed(self, probe: Probed) -> Text:
+        self._verdicts.setdefault(probe.label, set()).add(probe.verdict)
         label, verdict, rest = describe_probe(probe)
         return Text.assemble(label, (verdict, VERDICT_COLOURS[probe.verdict]), (rest, "dim"))
 
@@ -87,7 +84,7 @@ class LiveView:
 
     def _cell(self, window: Window, positions: range) -> tuple[str, str]:
         labels = window.labels[positions.start : positions.stop]
-        if any(label in self._steps and not self._steps[label][0].background for label in labels):
+        if any(label in self._steps for label in labels):
             return ">", "bold cyan"
         for verdict, mark in _MARKS.items():
             if any(verdict in self._verdicts.get(label, ()) for label in labels):
@@ -97,8 +94,8 @@ class LiveView:
 
 def _step(begun: tuple[Step, float]) -> Text:
     step, since = begun
-    text = one_line(f"{step.label}: {step.doing}{' ahead' if step.background else ''}")
-    return Text(f"  {text} ({format_duration(time.monotonic() - since)})", "dim" if step.background else "")
+    text = one_line(f"{step.label}: {step.doing}")
+    return Text(f"  {text} ({format_duration(time.monotonic() - since)})")
 
 
 def _transfer(transfer: Transfer) -> Table:

@@ -12,14 +12,13 @@ from bisector.report.live import LiveView
 MB = 2**20
 EVENTS = [
     Note("Chose [bold]Python\x1b[2J 3.11."),
-    *[Probed("v0", "pass", 3, cached=True)] * 4,
+    Probed("v0", "pass", 3),
     *[Window(tuple(f"v{n}" for n in range(10)), 0, 7, 3)] * 2,
     *(Transfer("a.whl", done * MB, 200 * MB) for done in range(101)),
     Transfer("b.whl", 0, None, background=True),
-    Step("v2", "installing", background=True),
     Step("v7", "running"),
     Step("v7", ""),
-    Probed("v7", "fail", 7.1, cached=False, detail="Error:\n[/oops]"),
+    Probed("v7", "fail", 7.1, detail="Error:\n[/oops]"),
     Step("v4", "installing"),
 ]
 
@@ -31,7 +30,7 @@ def test_plain_lines_are_few(capsys):
     assert capsys.readouterr() == (
         "",
         "Chose [bold]Python 3.11.\n"
-        "  v0: pass (cached)\n"
+        "  v0: pass in 3.0 s\n"
         "Between v0 and v7, about 3 steps left\n"
         "  downloading a.whl (200 MB)\n"
         "  v7: fail in 7.1 s  Error: [/oops]\n"
@@ -63,7 +62,7 @@ def test_the_live_view_shows_the_timeline_the_steps_and_the_downloads():
 
 
 def test_a_long_timeline_fits_the_screen_and_keeps_its_failures():
-    text = drawn([Window(tuple(map(str, range(900))), 0, 899, 10), Probed("899", "fail", 1, cached=False)], width=40)
+    text = drawn([Window(tuple(map(str, range(900))), 0, 899, 10), Probed("899", "fail", 1)], width=40)
     assert "[" + "=" * 37 + "x]" in text
 
 
