@@ -3,7 +3,7 @@
     python -m benchmarks.corpus FOLDER [CASE...] [-- options of `bisect run`]
 
 A case is a subfolder with `repro.yaml` and `expected.json`, which has `status`, `direction`, `before`, `after`, and
-optionally `files` (what the cause must be narrowed to) and `signature` (`type` and `message` of the failure).
+optionally `files` (what the cause must be narrowed to).
 """
 
 import json

@@ -21,7 +21,7 @@ def to_markdown(sections: Sequence[Section], limit: int | None = None) -> str:
     texts = [_section(section) for section in sections]
     if limit is None or len(_join(texts)) <= limit:
         return _join(texts)
-    notice = "Shortened to fit. `bisect report` prints all of it."
+    notice = "Shortened to fit. `bisect report --format html` has all of it."
     sizes = [min(len(text), limit) for text in texts]
     while any(texts) and len(_join([*texts, notice])) > limit:
         index = max(range(len(texts)), key=lambda i: len(texts[i]) / sections[i].weight)

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import signal
-import time
 
 import psutil
 import pytest
 
 from bisector.probe.cluster.shipping import CHUNK
 from tests.support.ray_cluster import CUDA_TORCH, ClusterWorld, NodeSpec, running_cluster
+from tests.support.watching import wait_until
 from tests.support.world import BUG, SCRIPT, finish, nightly_version
 
 pytestmark = [pytest.mark.ray, pytest.mark.xdist_group("ray")]
@@ -58,13 +58,9 @@ def held_repro(world, bad):
     return world.repro(WAITS + SCRIPT, good=1, bad=bad, device="cuda", env={"MEETING": str(world.root)})
 
 
-def eventually(look, driver=None):
-    for _ in range(1200):
-        if found := look():
-            return found
-        assert driver is None or driver.poll() is None, driver.communicate()
-        time.sleep(0.1)
-    raise AssertionError("it never happened")
+def eventually(look, driver):
+    wait_until(lambda: look() or driver.poll() is not None, 120)
+    assert look(), driver.communicate()
 
 
 def started_runs(world):
@@ -110,7 +106,7 @@ def test_a_stopped_driver_leaves_no_process_on_any_node(world, cluster, how, cod
     driver.send_signal(how)
 
     assert finish(driver).code == code
-    eventually(lambda: not any(map(is_running, ours)) and not list(cluster.root.glob("*/home/cache/work/*")))
+    wait_until(lambda: not any(map(is_running, ours)) and not list(cluster.root.glob("*/home/cache/work/*")))
 
 
 def test_the_answer_is_right_with_a_node_killed_midway(world, cluster):

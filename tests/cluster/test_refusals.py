@@ -25,7 +25,7 @@ def test_a_malformed_address_is_a_wrong_call(address):
 
 def test_a_missing_extra_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(UsageError, match=r"pip install 'torch-bisector\[ray\]'"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[ray\]'"):
         Link("auto", print)
 
 

@@ -64,7 +64,7 @@ def test_a_long_report_is_shortened_section_by_section(limit):
     assert fences[0].startswith("TOP\n") and fences[0].endswith("END\n")
     assert fences[1].startswith("+first") and fences[-1] == huge.command + "\n"
     assert huge.message in text
-    assert inline_tokens(text)[-1].content == " prints all of it."
+    assert inline_tokens(text)[-1].content == " has all of it."
 
 
 def test_a_report_that_is_long_everywhere_still_fits_an_issue():

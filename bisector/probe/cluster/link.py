@@ -23,7 +23,7 @@ from bisector.sandbox.runtime import SandboxLostError
 T = TypeVar("T")
 Census = list[dict[str, Any]]  # Ray's records of the living nodes, each with its "Free" resources
 
-INSTALL_LINE = "pip install 'torch-bisector[ray]'"
+_HOW_TO_INSTALL = "run `pip install '.[ray]'` in a clone of torch-bisector"
 _SILENCE = 30.0  # seconds without a census, after which the cluster counts as gone
 _TIME_TO_CLEAN_UP = 20.0
 
@@ -118,7 +118,7 @@ def _unpack(kind: str, value: Any) -> Any:
     if kind == "lost":
         raise SandboxLostError(f"Ray lost the task: {value}")
     if kind == "lacking":
-        raise MachineError(f"Its Python lacks a library ({value}). Run there: {INSTALL_LINE}")
+        raise MachineError(f"Its Python lacks a library ({value}). On that node, {_HOW_TO_INSTALL}.")
     if kind == "returned":
         return pickle.loads(value)
     error = pickle.loads(value)
@@ -128,7 +128,7 @@ def _unpack(kind: str, value: Any) -> Any:
 def _check_address(address: str) -> None:
     """Ray itself would try a closed port for minutes."""
     if importlib.util.find_spec("ray") is None:
-        raise UsageError(f"--ray needs Ray, which is an extra. Install it with: {INSTALL_LINE}")
+        raise UsageError(f"--ray needs Ray, which is an extra. To install it, {_HOW_TO_INSTALL}.")
     if address == "auto":
         return
     try:
