@@ -1,16 +1,13 @@
 """What is known so far. Each step writes here at once, so a budget that runs out loses nothing."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from bisector.model.result import DependencyChange
-
-Kind = Literal["python", "native", "dependency", "unknown"]
+from bisector.model.result import CauseKind, DependencyChange
 
 
 @dataclass(frozen=True)
 class Explanation:
-    kind: Kind
+    kind: CauseKind
     summary: str
     files: dict[str, tuple[bytes | None, bytes | None]] = field(default_factory=dict)  # content before and after
     dependency: DependencyChange | None = None

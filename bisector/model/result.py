@@ -14,6 +14,7 @@ Reason = Literal[
 ]
 Direction = Literal["regression", "fix"]
 Level = Literal["release", "nightly", "commit"]
+CauseKind = Literal["python", "native", "dependency", "unknown"]
 
 _EXIT_CODES: dict[Status, int] = {"found": 0, "range": 1, "inconclusive": 1, "environment": 3}
 
@@ -59,7 +60,7 @@ class DependencyChange(BaseModel):
 
 
 class Cause(BaseModel):
-    kind: Literal["python", "native", "dependency", "unknown"]
+    kind: CauseKind
     summary: str = ""  # what the experiments showed, in a sentence or two
     files: list[str] = []
     diff: str | None = None

@@ -5,12 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bisector.builds.indexes import PYTORCH_RELEASES
 from bisector.model.errors import MachineError, UsageError
 from bisector.model.events import Listener, Note
 from bisector.replay.wheel import KNOWN_TO_FIT
 
 USUAL_SIZE = 200 * 2**20
-_PYTORCH_RELEASES = "https://download.pytorch.org/whl"
 _MEND = f"Download the CPU wheel of torch {KNOWN_TO_FIT} yourself, and name it with --wheel."
 
 
@@ -23,7 +23,7 @@ def sources(release_index: str | None) -> dict[str, list[str]]:
         return as_configured
     if release_index and "://" not in release_index:
         return {release_index: ["--no-index", "--find-links", release_index]}
-    cpu_builds = ["--index-url", f"{release_index or _PYTORCH_RELEASES}/cpu", "--retries", "1", "--timeout", "15"]
+    cpu_builds = ["--index-url", f"{release_index or PYTORCH_RELEASES}/cpu", "--retries", "1", "--timeout", "15"]
     if release_index:
         return {"the release index": cpu_builds}
     # PyTorch's comes first: on Linux, the package index has only the CUDA build, several times the size.

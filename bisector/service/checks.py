@@ -28,7 +28,7 @@ class Checks:
         self._config = config
         self._ledger = ledger
         # A stored run may be older than a change of the machine, which is the very thing to rule out.
-        self._options = Options(config.depth, RULES, fresh=True)
+        self._options = Options(config.depth, RULES, fresh=True, only_nightlies=True)
         self._newest: dict[object, Build | None] = {}
 
     def due(self, watches: Sequence[Watch]) -> list[Watch]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import statistics
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -13,6 +12,7 @@ from bisector.model.build import Build, BuildSpec, Subject
 from bisector.model.failure import Failure
 from bisector.model.observation import Observation, Verdict
 from bisector.model.result import Direction, NewestCheck, Result
+from bisector.search.ends import FAILING_END_TRIES, FLAKY_FAILING_END_TRIES
 from bisector.service.state import Change, Nightly
 from bisector.summary.record import Record
 from bisector.window.ends import find_one
@@ -22,7 +22,6 @@ from bisector.window.investigation import Investigation
 # More confirmation than for a single search, since a check that runs every night has many chances to err.
 RULES = Rules(confirm_passing=5, confirm_failing=3, confirm_afresh=True)
 RUNS_OF_A_PASS = 3
-_TRIES, _FLAKY_TRIES = 7, 30  # to see a failure that is said to be there
 _LEAD, _LEAD_PER_STRAY, _MOST_STRAYS, _MOST_PAIRS = 10, 4, 2, 120
 
 
@@ -75,7 +74,7 @@ class Inquiry:
 
     def fails(self, build: Build, is_sought: Callable[[Failure], bool], times: int, tries: int | None = None) -> bool:
         """Whether the failure shows that often, before a rare one would have."""
-        tries = tries or (_FLAKY_TRIES if self.judge.is_flaky else _TRIES)
+        tries = tries or (FLAKY_FAILING_END_TRIES if self.judge.is_flaky else FAILING_END_TRIES)
         while sum(any(map(is_sought, each.failures)) for each in self.failures(build)) < times:
             seen = self.seen(build)
             if len(seen) >= tries or any(each.outcome == "unusable" for each in seen):
@@ -106,11 +105,7 @@ class Inquiry:
 
     def search(self, older: Build, direction: Direction) -> Finding:
         """From `older` to the newest. The budget covers this and what follows."""
-        if self._budget is not None:
-            timer = threading.Timer(self._budget, self.investigation.cancel.set)
-            timer.daemon = True
-            timer.start()
-            self.investigation.closing.callback(timer.cancel)
+        self.investigation.stop_after(self._budget)
         return self._hunt(self.investigation.timeline(older, self.newest), direction)
 
     def differ(self, passing: Subject, failing: Subject) -> bool:

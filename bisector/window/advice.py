@@ -11,6 +11,8 @@ from bisector.builds.names import numbers
 from bisector.model.build import BuildSpec
 from bisector.repro import Repro
 
+ANOTHER_NIGHTLY_INDEX = "Give a mirror or a folder of wheels with --nightly-index."
+
 
 def without_nightlies(repro: Repro) -> str:
     """Commands that work when the nightlies are out of reach."""
@@ -24,7 +26,7 @@ def without_nightlies(repro: Repro) -> str:
         (f"bisect run {shlex.quote(str(repro.path))} --good {good} --bad {bad}", "releases, if the bug reached one"),
     ]
     lines = "".join(f"\n  {command}    # {what}" for command, what in commands)
-    return f"Give a mirror or a folder of wheels with --nightly-index. These work without nightlies:{lines}"
+    return f"{ANOTHER_NIGHTLY_INDEX} These work without nightlies:{lines}"
 
 
 def no_such_release(spec: BuildSpec, index: str, versions: Sequence[Version]) -> str:

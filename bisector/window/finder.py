@@ -38,12 +38,22 @@ class End:
 
 
 class Finder:
-    def __init__(self, sources: Sources, site: Site, repro: Repro, targets: Targets, note: Callable[[str], None]):
+    def __init__(
+        self,
+        sources: Sources,
+        site: Site,
+        repro: Repro,
+        targets: Targets,
+        note: Callable[[str], None],
+        *,
+        only_nightlies: bool = False,
+    ) -> None:
         self.sources = sources
         self.targets = targets
         self.note = note
         self._site = site
         self._repro = repro
+        self._only_nightlies = only_nightlies
         self._guessed: dict[End, list[Target]] = {}
 
     def target_of(self, build: Build) -> Target:
@@ -182,5 +192,5 @@ class Finder:
 
     def mend(self, *, nightly: bool) -> str:
         if nightly:
-            return advice.without_nightlies(self._repro)
+            return advice.ANOTHER_NIGHTLY_INDEX if self._only_nightlies else advice.without_nightlies(self._repro)
         return "Check the network, or give another --release-index: a URL, a folder of wheels, or `pypi`."

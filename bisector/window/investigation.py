@@ -36,6 +36,7 @@ class Options:
     out: Path | None = None
     check_newest: bool = False  # also run the newest build, for a report that will be posted
     command: str | None = None  # how to repeat the search
+    only_nightlies: bool = False  # releases are no way out when the nightlies cannot be had
 
 
 class Investigation:
@@ -55,7 +56,9 @@ class Investigation:
         self._started = time.monotonic()
         self._check_runtime()
         targets = Targets(repro, bench.site, choose_device(repro, bench.site))
-        self.finder = Finder(bench.depot.sources, bench.site, repro, targets, self.note)
+        self.finder = Finder(
+            bench.depot.sources, bench.site, repro, targets, self.note, only_nightlies=options.only_nightlies
+        )
         if repro.device == "auto" and targets.device == "cpu" and repro.variant != "cpu":
             lack = "Too few GPUs are" if bench.site.accelerators.gpus else "No GPU is"
             self.untested.append(f"{lack} visible, so only the CPU was tested.")
@@ -67,6 +70,13 @@ class Investigation:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
+
+    def stop_after(self, budget: float | None) -> None:
+        if budget is not None:
+            timer = threading.Timer(budget, self.cancel.set)
+            timer.daemon = True
+            timer.start()
+            self.closing.callback(timer.cancel)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -149,9 +159,5 @@ def investigate(bench: Bench, repro: Repro, options: Options) -> Iterator[Invest
     cancel = Cancel()
     investigation = Investigation(bench, repro, options, cancel)
     with investigation.closing, bench.stop.waking(cancel.set):
-        if options.budget is not None:
-            timer = threading.Timer(options.budget, cancel.set)
-            timer.daemon = True
-            timer.start()
-            investigation.closing.callback(timer.cancel)
+        investigation.stop_after(options.budget)
         yield investigation

@@ -13,12 +13,12 @@ from bisector.model.errors import CancelledError, MachineError
 from bisector.model.observation import Verdict
 from bisector.model.result import Reason
 from bisector.search import Conclusion
+from bisector.search.ends import FAILING_END_TRIES
 from bisector.window.finder import MOST_DAYS_MOVED
 from bisector.window.investigation import Investigation
 from bisector.window.timeline import is_named
 
 _GROWTH = 3  # of the step in days: an install costs more than the extra halving that a long step needs
-_TRIES_OF_THE_BAD_END = 7
 _MOST_DOUBTS = 4  # builds that look like a fault of the machine, before it is believed
 _FIRST_TORCHRUN = Version("1.9")
 _WHY_NOT_BAD: dict[Verdict, Reason] = {
@@ -73,7 +73,7 @@ class _Walk:
                 raise self._doubts[0] from None
 
     def _check_bad_end(self, bad: Subject) -> Verdict:
-        while (verdict := self._judge.settle(bad)) == "pass" and len(self._judge.history(bad)) < _TRIES_OF_THE_BAD_END:
+        while (verdict := self._judge.settle(bad)) == "pass" and len(self._judge.history(bad)) < FAILING_END_TRIES:
             self._judge.observe([bad])
         self._judge.is_flaky |= verdict == "fail" and self._judge.verdict(self._judge.history(bad)[0]) == "pass"
         return verdict

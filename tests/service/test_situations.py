@@ -161,3 +161,10 @@ def test_kept_wheels_outlast_the_index_and_state_outlasts_a_move(team, monkeypat
     tally = team.check()
     assert (states(tally), brief(tally)[0]) == ({"a [cpu]": "broken", "b [cpu]": "broken"}, 1)
     assert tally.rows[0].incident.broke.before.version == nightly_version(2)
+
+
+def test_an_empty_index_gets_advice_that_suits_a_nightly_check(team):
+    team.repro("healthy", "pass")
+    tally = team.check()
+    assert (states(tally), brief(tally)[0]) == ({"healthy": "machine"}, 3)
+    assert tally.rows[0].standing.detail.endswith("Give a mirror or a folder of wheels with --nightly-index.")
