@@ -1,7 +1,7 @@
 """The site that is this machine, in either runtime."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -52,10 +52,12 @@ class Here:
     def is_installed(self, recipe: Recipe) -> bool:
         return self._depot.environments.place(recipe).root.exists()
 
-    def prepare(self, order: Order, cancel: Cancel) -> Observation | None:
-        for recipe in order.recipes:
+    def prepare(self, order: Order, cancel: Cancel, unpacked: Callable[[], None] | None = None) -> Observation | None:
+        venvs = [self._depot.environments.ensure(recipe, cancel) for recipe in order.recipes]
+        if unpacked:
+            unpacked()
+        for recipe, venv in zip(order.recipes, venvs, strict=True):
             try:
-                venv = self._depot.environments.ensure(recipe, cancel)
                 Warmup(self._depot, venv).warm(recipe, order.repro.name, cancel, may_check_later=order.is_plain)
                 ensure_layer(self._depot, order, recipe, venv, cancel)
             except NotReadyError as error:

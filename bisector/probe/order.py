@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -66,8 +66,11 @@ class Site(Protocol):
 
     def is_installed(self, recipe: Recipe) -> bool: ...
 
-    def prepare(self, order: Order, cancel: Cancel) -> Observation | None:
-        """Install and warm. Returns an observation only where that shows the build to be unusable."""
+    def prepare(self, order: Order, cancel: Cancel, unpacked: Callable[[], None] | None = None) -> Observation | None:
+        """Install and warm. Returns an observation only where that shows the build to be unusable.
+
+        It may call `unpacked` between the two, when the next install would no longer hold this one up.
+        """
 
     def execute(self, order: Order, cancel: Cancel) -> Observation:
         """Run a prepared order."""

@@ -81,7 +81,7 @@ class Prefetcher:
             progress.fetched.set()
             _wait_for([each.installed for each in ahead], cancel)
             with self._bench.gate.enter(cancel):
-                self._bench.site.prepare(order, cancel)
+                self._bench.site.prepare(order, cancel, progress.installed.set)
 
 
 def _wait_for(events: list[threading.Event], cancel: Cancel) -> None:

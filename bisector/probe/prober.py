@@ -155,7 +155,7 @@ class Prober:
         def once() -> tuple[Order, Observation | None]:
             order = self.orders.make(subject, cancel, leases)
             progress.fetched.set()
-            return order, self._bench.site.prepare(order, cancel)
+            return order, self._bench.site.prepare(order, cancel, progress.installed.set)
 
         started, is_new = time.monotonic(), not self.is_installed(subject)
         try:

@@ -40,13 +40,13 @@ class Warmup:
 
     def warm(self, recipe: Recipe, repro_name: str, cancel: Cancel, *, may_check_later: bool) -> None:
         """With `may_check_later`, the caller must pass its first run to `vouch`, which saves an import of torch."""
-        is_first = not self._pool.wanted(_IMPORT)
-        if self._checked.exists() or (may_check_later and not is_first):
-            self._compile(self._wanted(repro_name), cancel)
-            return
         # The first build compiles nearly everything. Others wait for that, and do not repeat it.
-        with lock(self._depot.layout.lock_file("first-import"), cancel) if is_first else nullcontext():
-            self._check(recipe, repro_name, cancel)
+        first_import = self._depot.layout.lock_file("first-import")
+        with nullcontext() if self._pool.wanted(_IMPORT) else lock(first_import, cancel):
+            if not (self._checked.exists() or (may_check_later and self._pool.wanted(_IMPORT))):
+                self._check(recipe, repro_name, cancel)
+                return
+        self._compile(self._wanted(repro_name), cancel)
 
     def vouch(self, recipe: Recipe, repro_name: str, run: Finished, cancel: Cancel) -> bool:
         """Raises unless the environment imports its own torch. Returns whether the run counts."""

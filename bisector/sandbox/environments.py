@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from bisector.builds.contents import is_intact
@@ -10,12 +9,13 @@ from bisector.builds.locks import lock
 from bisector.builds.traffic import Traffic
 from bisector.builds.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError, UnusableBuildError
+from bisector.model.errors import UnusableBuildError
+from bisector.sandbox.dependencies import Dependencies
 from bisector.sandbox.pruning import LOCK_FILE, Pruner
 from bisector.sandbox.recipe import Recipe
 from bisector.sandbox.seal import changed_files, seal
 from bisector.sandbox.sibling import install_beside_sibling
-from bisector.sandbox.uv import Uv, index_options, target_options
+from bisector.sandbox.uv import Uv, install_command
 from bisector.sandbox.venv import Venv
 from bisector.sandbox.workspace import Workspace
 
@@ -38,7 +38,7 @@ class Environments:
         self._uv = uv
         self._workspace = workspace
         self._pruner = pruner
-        self._traffic = traffic
+        self._dependencies = Dependencies(layout, uv, workspace, pruner, traffic)
         self._note = note
 
     def place(self, recipe: Recipe) -> Venv:
@@ -63,7 +63,8 @@ class Environments:
         for last_try in (False, True):
             with self._workspace.folder() as folder:
                 draft = Venv(folder / "env", recipe.interpreter)
-                self._install(recipe, draft, folder, cancel)
+                with self._dependencies.installing(recipe, draft.root, cancel):
+                    self._install_wheels(recipe, draft, folder, cancel)
                 draft.finish()
                 damaged = seal(draft)
                 # Straight from a checked wheel, a difference is a slip in the wheel's own list of files.
@@ -75,9 +76,8 @@ class Environments:
             self._distrust_links(recipe, damaged)
         self._pruner.count_packages(recipe.lock)
 
-    def _install(self, recipe: Recipe, draft: Venv, folder: Path, cancel: Cancel) -> None:
-        install = ["pip", "install", "--no-deps", "--link-mode=hardlink", "--quiet", "--prefix", str(draft.root)]
-        install += target_options(recipe.interpreter)
+    def _install_wheels(self, recipe: Recipe, draft: Venv, folder: Path, cancel: Cancel) -> None:
+        install = install_command(draft.root, recipe.interpreter)
 
         def install_wheel(path: Path) -> str:
             # A cache of its own for each wheel, so that pruning a build frees all that it took.
@@ -96,23 +96,6 @@ class Environments:
                     raise UnusableBuildError(f"it cannot be installed: {error}") from None
                 path.unlink(missing_ok=True)
                 raise WheelLostError(f"{wheel.filename} fails its zip checksums") from None
-        if recipe.lock:
-            (folder / LOCK_FILE).write_text(index_options(recipe.more_sources) + "\n".join(recipe.lock))
-            # uv would keep what it once built from a folder.
-            rebuilt = [f"--refresh-package={line.split()[0]}" for line in recipe.lock if "@ file:" in line]
-            self._install_lock([*install, *rebuilt, "--requirements", str(folder / LOCK_FILE)], cancel)
-
-    def _install_lock(self, arguments: list[str], cancel: Cancel) -> None:
-        with lock(self._layout.lock_file("uv"), cancel, shared=True):
-            # Most builds need only what uv has already, and then asking the index is wasted time.
-            with suppress(UnusableBuildError, MachineError):
-                self._uv.run([*arguments, "--offline"], self._layout.shared_uv, cancel)
-                return
-            try:
-                with self._traffic.transfer(cancel):
-                    self._uv.run(arguments, self._layout.shared_uv, cancel)
-            except UnusableBuildError as error:
-                raise UnusableBuildError(f"its dependencies cannot be installed: {error}") from None
 
     def _distrust_links(self, recipe: Recipe, top_folders: list[str]) -> None:
         """A file that was written to in place has changed in uv's cache too."""

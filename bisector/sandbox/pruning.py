@@ -89,10 +89,14 @@ class Pruner:
         wanted = _SPARE_WHEELS * max(wheels, default=0)
         return wanted < min(self.limit, shutil.disk_usage(self._layout.root).free)
 
+    def new_packages(self, pins: Iterable[str]) -> list[str]:
+        """Those from an index that uv's shared cache is not known to hold."""
+        return [pin for pin in pins if "/" not in pin and not (self._packages / pin).exists()]
+
     def count_packages(self, pins: Iterable[str]) -> None:
         """After uv has installed these from its shared cache."""
         self._packages.mkdir(exist_ok=True)
-        new = [pin for pin in pins if "/" not in pin and not (self._packages / pin).exists()]
+        new = self.new_packages(pins)
         for pin in new:
             (self._packages / pin).touch()
         if new:

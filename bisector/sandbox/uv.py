@@ -85,6 +85,11 @@ def index_options(more: Sequence[str] = ()) -> str:
     return "".join(line + "\n" for line in lines)
 
 
+def install_command(prefix: Path, interpreter: Interpreter) -> list[str]:
+    options = ["--no-deps", "--link-mode=hardlink", "--quiet", "--prefix", str(prefix)]
+    return ["pip", "install", *options, *target_options(interpreter)]
+
+
 def target_options(interpreter: Interpreter) -> list[str]:
     """Aim uv at an interpreter. For a container's, nothing may be built: that would run package code here."""
     common = ["--index-strategy", "unsafe-best-match"]

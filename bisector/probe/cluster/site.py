@@ -72,7 +72,7 @@ class Cluster:
     def is_installed(self, recipe: Recipe) -> bool:
         return any(node.alive and recipe.key in node.installed for node in self._crew.nodes)
 
-    def prepare(self, order: Order, cancel: Cancel) -> Observation | None:
+    def prepare(self, order: Order, cancel: Cancel, unpacked: Callable[[], None] | None = None) -> Observation | None:
         if all(map(self.is_installed, order.recipes)):
             return None  # `execute` does the rest, on the node that has room by then
         if cancel.background:
