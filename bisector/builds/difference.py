@@ -5,6 +5,7 @@ import csv
 import io
 import zipfile
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,8 +14,8 @@ _CHUNK = 2**22
 
 def common_files(wheel: Path, other: Path) -> list[list[str]]:
     """The RECORD rows of the files that are the same in both, by SHA-256, CRC, size and mode."""
-    theirs = _identities(other)
-    return [list(identity[0]) for name, identity in _identities(wheel).items() if theirs.get(name) == identity]
+    theirs, ours = (_identities(each, each.stat().st_mtime_ns) for each in (other, wheel))
+    return [list(identity[0]) for name, identity in ours.items() if theirs.get(name) == identity]
 
 
 def write_without(wheel: Path, left_out: Collection[str], target: Path) -> None:
@@ -35,7 +36,8 @@ def write_without(wheel: Path, left_out: Collection[str], target: Path) -> None:
             directory.filelist.extend(kept)
 
 
-def _identities(wheel: Path) -> dict[str, tuple[tuple[str, ...], int, int, int]]:
+@lru_cache(maxsize=4)  # a build that was just installed soon lends its files to the next
+def _identities(wheel: Path, _modified: int) -> dict[str, tuple[tuple[str, ...], int, int, int]]:
     """Of the files that are installed as they are, below site-packages."""
     with zipfile.ZipFile(wheel) as archive:
         records = [name for name in archive.namelist() if name.endswith(".dist-info/RECORD") and name.count("/") == 1]

@@ -89,6 +89,8 @@ def hunt(judge: Judge, line: Line, direction: Direction, rules: Rules) -> Findin
         judge.listener(Window(tuple(subject.label for subject in subjects), step.low, step.high, step.steps_left))
         try:
             judge.prober.hold([subjects[step.low], subjects[step.high]])
+            if step.purpose == "confirm":  # the report will describe the later side
+                judge.prober.describer.start(subjects[step.high])
             judge.observe([subjects[at] for at in step.positions], [subjects[at] for at in step.likely_next])
         except CancelledError:
             step = best_so_far(*_state(judge, line, direction, rules))

@@ -10,18 +10,18 @@ from functools import partial
 
 from bisector.model.build import Subject
 from bisector.model.cancel import Cancel
-from bisector.model.digest import digest
 from bisector.model.errors import BuildGoneError, UnusableBuildError
 from bisector.model.events import Step
 from bisector.model.observation import Observation
 from bisector.probe.bench import Bench
+from bisector.probe.describer import Describer
 from bisector.probe.order import Order
 from bisector.probe.orders import Orders
 from bisector.probe.prefetch import Prefetcher, Progress
 from bisector.repro import Repro
 from bisector.sandbox.environments import WheelLostError
 from bisector.sandbox.runtime import SandboxLostError
-from bisector.store import Facts, Observations
+from bisector.store import Observations
 
 _PAUSES_AFTER_LOSS = (1.0, 5.0)  # an engine that restarts needs a moment
 _USUAL_INSTALL = 30.0  # seconds, until one has been timed
@@ -52,6 +52,7 @@ class Prober:
         self.orders = orders
         self.cancel = cancel
         self.jobs = bench.jobs
+        self.describer = Describer(bench, orders)
         self._bench = bench
         self._repro = repro
         self._store = Observations(bench.depot.database)
@@ -61,6 +62,7 @@ class Prober:
 
     def close(self) -> None:
         self._prefetcher.keep_only([])
+        self.describer.close()
         self._held.close()
 
     def stored(self, subject: Subject) -> list[Trial]:
@@ -109,18 +111,6 @@ class Prober:
         yield from sorted((future.result() for future in futures if not future.exception()), key=lambda each: each.id)
         for future in ended:
             future.result()
-
-    def describe(self, subject: Subject) -> str | None:
-        """collect_env's account of the machine and this build. It is asked for once, and never costs an install."""
-        order = self.orders.known(subject)
-        if order is None:
-            return None
-        known = Facts(self._bench.depot.database, "collect_env")
-        key = digest(order.recipe.key, order.device, self._bench.site.accelerators.identity)
-        if known.get(key) is None and self._bench.site.is_installed(order.recipe):
-            with self._bench.gate.enter(self.cancel):
-                known.put(key, self._bench.site.describe(order, self.cancel) or "")
-        return known.get(key) or None
 
     def _probe(self, subject: Subject, progress: Progress, cancel: Cancel, alone: bool) -> Trial:
         with progress.tracked(), self._slot(cancel), self._announced(subject):

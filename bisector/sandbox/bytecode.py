@@ -39,9 +39,9 @@ class BytecodePool:
         lacking = []
         for module in filter(_is_source, modules):
             folder, _, file = f"{site}/{module}".rpartition("/")
-            target = Path(f"{folder}/__pycache__/{file[:-3]}.{self._tag}.pyc")
-            if _is_untouched(target):
+            if _is_untouched(name := f"{folder}/__pycache__/{file[:-3]}.{self._tag}.pyc"):
                 continue
+            target = Path(name)
             try:
                 source = Path(folder, file).read_bytes()
             except OSError:
@@ -85,8 +85,8 @@ def _is_source(module: str) -> bool:
     return module.endswith(".py") and not module.startswith("/") and ".." not in module and module.isprintable()
 
 
-def _is_untouched(file: Path) -> bool:
+def _is_untouched(file: Path | str) -> bool:
     try:
-        return file.stat().st_mtime == _UNTOUCHED
+        return os.stat(file).st_mtime == _UNTOUCHED  # noqa: PTH116 (thousands of calls before every run)
     except OSError:
         return False

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from bisector.sandbox.runtime import Interpreter
@@ -23,7 +24,7 @@ class Venv:
     def python(self) -> Path:
         return self.bin / "python"
 
-    @property
+    @cached_property
     def site(self) -> Path:
         return self.root / "lib" / f"python{self.interpreter.version}" / "site-packages"
 

@@ -120,7 +120,7 @@ class Record:
     def _machine(investigation: Investigation, subject: Subject) -> MachineInfo:
         site, build, collect_env = investigation.bench.site, subject.build, None
         with suppress(CancelledError, MachineError, UnusableBuildError):
-            collect_env = investigation.judge.prober.describe(subject)
+            collect_env = investigation.judge.prober.describer.describe(subject, investigation.cancel)
         return MachineInfo(
             runtime=site.runtime_name,
             device=investigation.finder.targets.device,
