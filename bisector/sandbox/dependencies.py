@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from bisector.builds.locks import lock
 from bisector.builds.traffic import Traffic
 from bisector.builds.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError, UnusableBuildError
+from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError
 from bisector.sandbox.pruning import LOCK_FILE, Pruner
 from bisector.sandbox.recipe import Recipe
 from bisector.sandbox.uv import Uv, index_options, install_command
@@ -48,9 +48,13 @@ class Dependencies:
             arguments += [f"--refresh-package={line.split()[0]}" for line in pins if "@ file:" in line]
             arguments += ["--requirements", str(folder / LOCK_FILE)]
             # Most builds need only what uv has already, and then asking the index is wasted time.
-            with suppress(UnusableBuildError, MachineError):
+            try:
                 self._uv.run([*arguments, "--offline"], self._layout.shared_uv, cancel)
                 return
+            except UnreachableError:
+                pass
+            except (UnusableBuildError, MachineError):
+                arguments.append("--reinstall")  # uv would take a package that it half installed for a whole one
             try:
                 with self._traffic.transfer(cancel):
                     self._uv.run(arguments, self._layout.shared_uv, cancel)

@@ -3,6 +3,8 @@
 import shutil
 import zipfile
 
+import pytest
+
 from tests.support.index_server import serving
 from tests.support.real_torch import real_world
 from tests.support.wheels import write_wheel
@@ -174,3 +176,28 @@ def test_files_linked_from_another_build_leave_each_environment_exactly_its_whee
         assert all(name in next(site.glob("torch-*/RECORD")).read_text() for name in expected)
         inodes.add((site / "torch/include/same.h").stat().st_ino)
     assert len(inodes) == 1
+
+
+def test_a_dependency_that_cannot_be_installed_makes_the_build_unusable(world):
+    world.package("sympy", "1.0", {"sympy-1.0.data/nowhere/file": ""})
+    world.nightly(1, requires=["sympy"])
+    (probe,) = world.bisect("try", world.repro(), day(1), "--json").json["probes"]
+    assert (probe["verdict"], "its dependencies cannot be installed" in probe["detail"]) == ("unusable", True)
+
+
+def test_a_wheel_that_cannot_be_installed_is_named_before_its_dependencies(world):
+    world.package("sympy", "1.0", {"sympy-1.0.data/nowhere/file": ""})
+    world.nightly(1, requires=["sympy"], files={f"torch-{nightly_version(1)}.data/nowhere/file": ""})
+    (probe,) = world.bisect("try", world.repro(), day(1), "--json").json["probes"]
+    assert (probe["verdict"], probe["detail"].startswith("it cannot be installed")) == ("unusable", True)
+
+
+@pytest.mark.parametrize("confirm", [0, 1])
+def test_collect_env_runs_once_and_on_the_later_side(world, confirm):
+    log = world.root / "described"
+    source = f"import torch\nprint('PyTorch version:', torch.__version__)\nopen({str(log)!r}, 'a').write('x')\n"
+    world.nightlies(4, first_bad=3, files={"torch/utils/collect_env.py": source})
+    for _ in range(2):
+        outcome = world.run(world.repro(good=1, bad=4), "--confirm", confirm)
+        assert outcome.json["machine"]["collect_env"].split() == ["PyTorch", "version:", nightly_version(3)]
+    assert log.read_text() == "x"
