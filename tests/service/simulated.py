@@ -54,6 +54,7 @@ class SimulatedInquiry(Inquiry):
             find=lambda look: build(number),
             begin=lambda oldest: judge,
             timeline=lambda older, newer: Line.of([build(n) for n in range(number_of(older), number + 1)]),
+            stop_after=lambda budget: None,
             hunt=lambda line, direction: hunt(judge, line, direction, RULES),
             bench=SimpleNamespace(stop=SimpleNamespace(check=lambda: None)),
         )
