@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from bisector.report.text import clean
+from bisector.report.text import clean, in_columns
 
 
 def print_text(text: str) -> None:
@@ -18,5 +18,4 @@ def print_json(document: object) -> None:
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     lines = [[" ".join(clean(cell).split()) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    print_text("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    print_text("\n".join(in_columns(lines)))

@@ -15,7 +15,7 @@ from bisector.model.result import Result
 from bisector.report.cause import cause_section, suspects_section
 from bisector.report.document import Block, Bullets, Code, Facts, Line, Paragraph, Section, Span, Table, line, mono
 from bisector.report.outline import effort, failure_line, notes_section, obstacles_section, opening
-from bisector.report.text import clean, one_line
+from bisector.report.text import clean, in_columns, one_line
 
 VERDICT_COLOURS: dict[Verdict, str] = {"pass": "green", "fail": "red", "other_failure": "magenta", "unusable": "yellow"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -93,7 +93,8 @@ class TextWriter:
                 width = max(len(name) for name, _ in block.rows)
                 yield from (self._wrap(f"{indent}{name:{width}}  ", value) for name, value in block.rows)
             case Table():
-                yield from (indent + row for row in _table(block))
+                rows = [block.headers, *([_plain(cell) for cell in row] for row in block.rows)]
+                yield from (indent + row for row in in_columns(rows))
             case Code():
                 yield from self._code(block, indent)
 
@@ -122,10 +123,3 @@ class TextWriter:
 
 def _plain(spans: Line) -> str:
     return "".join(span.text for span in spans)
-
-
-def _table(table: Table) -> Iterator[str]:
-    rows = [list(table.headers), *([_plain(cell) for cell in row] for row in table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
