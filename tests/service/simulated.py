@@ -30,6 +30,7 @@ def number_of(nightly):
 class Dice:
     jobs = 1
     orders = SimpleNamespace(forget_if_replaced=lambda build: False)
+    describer = SimpleNamespace(start=lambda subject: None)
 
     def __init__(self, rate, random):
         self.rate, self.random, self.ids = rate, random, itertools.count()
