@@ -14,7 +14,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from bisector.builds import pip_config
+from bisector.index import pip_config
 from bisector.repro import Repro
 
 # Settings that users do not have would skew one side or the other.

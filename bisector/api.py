@@ -10,8 +10,8 @@ from bisector.model.events import Listener, ignore
 from bisector.model.result import Level, Result
 from bisector.model.settings import load_settings
 from bisector.model.units import parse_duration
-from bisector.probe.bench import open_bench
 from bisector.repro import load_repro, parse_build_spec
+from bisector.runner.pool import open_bench
 from bisector.window.investigation import Options
 
 

@@ -9,8 +9,8 @@ from bisector.model.build import BuildSpec, Subject
 from bisector.model.errors import CancelledError, MachineError, UnusableBuildError
 from bisector.model.result import NewestCheck, Result
 from bisector.model.settings import Settings
-from bisector.probe.bench import Bench
 from bisector.repro import Repro
+from bisector.runner.pool import WorkerPool
 from bisector.summary.record import Record, without_a_home
 from bisector.window.descent import descend, has_nightlies_within, without_false_neighbours
 from bisector.window.ends import find_one
@@ -21,7 +21,7 @@ from bisector.window.walk_back import walk_back
 
 
 def bisect(
-    repro: Repro, options: Options, opening: AbstractContextManager[Bench], settings: Settings
+    repro: Repro, options: Options, opening: AbstractContextManager[WorkerPool], settings: Settings
 ) -> tuple[Result, Path]:
     """The result, and the folder with its reports. Trouble with the machine is a result too: `environment`."""
     try:

@@ -9,9 +9,9 @@ from bisector.cli.output import print_json, print_table, print_text
 from bisector.model.build import Build, BuildSpec
 from bisector.model.settings import Settings
 from bisector.model.units import format_size
-from bisector.probe.bench import open_bench
 from bisector.report import progress
 from bisector.repro import Repro, parse_build_spec, parse_python, parse_variant
+from bisector.runner.pool import open_bench
 from bisector.window.finder import Finder
 from bisector.window.selection import everything, parse_selection, select
 from bisector.window.targets import Targets, choose_device

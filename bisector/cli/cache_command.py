@@ -9,7 +9,7 @@ from bisector.cli.output import print_json, print_table, print_text
 from bisector.model.events import ignore
 from bisector.model.settings import Settings
 from bisector.model.units import format_size, parse_size
-from bisector.sandbox.depot import Depot
+from bisector.runner.home import Home
 
 
 @click.command("cache")
@@ -26,7 +26,7 @@ def command(action: str, target: int | None, everything: bool, as_json: bool, se
     """
     if action == "show" and (target or everything):
         raise click.UsageError("--to and --all go with `bisect cache prune`.")
-    with Depot(settings, ignore) as depot:
+    with Home(settings, ignore) as depot:
         used = before = depot.pruner.usage()
         if action == "prune":
             used = depot.pruner.prune(target or 0, before, even_kept=everything)

@@ -6,11 +6,11 @@ import click
 
 from bisector.cli.options import json_option, with_settings
 from bisector.cli.output import print_json, print_table
+from bisector.doctor import check_machine
 from bisector.model.errors import MachineError
 from bisector.model.settings import Settings
-from bisector.probe.checkup import check_machine
 from bisector.report import progress
-from bisector.sandbox.depot import Depot
+from bisector.runner.home import Home
 
 
 @click.command("doctor")
@@ -18,7 +18,7 @@ from bisector.sandbox.depot import Depot
 @with_settings
 def command(as_json: bool, settings: Settings) -> int:
     """Check the runtime, GPUs, disk, database and indexes. Exits 3 if no bisection could run."""
-    with progress() as listener, Depot(settings, listener) as depot:
+    with progress() as listener, Home(settings, listener) as depot:
         checks = check_machine(depot)
     if as_json:
         print_json({"checks": [dataclasses.asdict(check) for check in checks]})

@@ -8,20 +8,20 @@ from typing import Any
 import click
 
 from bisector.bisection import bisect
-from bisector.builds.http import without_credentials
 from bisector.cli.options import fresh_option, json_option, parsed, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_text
 from bisector.cli.post_command import checked_client
 from bisector.github import GitHub, Target, parse_target
+from bisector.index.http import without_credentials
 from bisector.judge.hunt import Rules
 from bisector.model.build import BuildSpec
 from bisector.model.errors import MachineError
 from bisector.model.result import Level, Result
 from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
-from bisector.probe.bench import open_bench
 from bisector.report import post_result, print_result, progress, render
 from bisector.repro import Repro, load_repro, parse_build_spec
+from bisector.runner.pool import open_bench
 from bisector.window.investigation import Options, investigate
 from bisector.window.plan import make_plan
 

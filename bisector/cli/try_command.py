@@ -16,10 +16,10 @@ from bisector.model.errors import MachineError, UnusableBuildError, UsageError
 from bisector.model.events import Listener
 from bisector.model.settings import Settings
 from bisector.model.units import format_duration
-from bisector.probe.bench import open_bench
-from bisector.probe.here import Here
 from bisector.report import progress
 from bisector.repro import load_repro
+from bisector.runner.local import LocalExecutor
+from bisector.runner.pool import open_bench
 from bisector.summary.by_hand import describe_repro
 from bisector.summary.rows import probe_row, write_logs
 from bisector.window.investigation import Investigation, Options, investigate
@@ -98,7 +98,7 @@ def _print(rows: list[Scanned], judge: Judge, folder: Path) -> None:
 
 def _open_shell(investigation: Investigation, subject: Subject) -> int:
     site, cancel = investigation.bench.site, investigation.cancel
-    assert isinstance(site, Here)
+    assert isinstance(site, LocalExecutor)
     with ExitStack() as leases:
         try:
             order = investigation.judge.prober.orders.make(subject, cancel, leases)

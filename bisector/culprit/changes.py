@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisector.culprit.paths import is_binary, is_swappable
 from bisector.model.build import Build
 from bisector.model.errors import MachineError
 from bisector.model.result import DependencyChange
+from bisector.projects.torch.paths import is_binary, is_swappable
 from bisector.window.investigation import Investigation
 
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from bisector.builds.locks import lock
-from bisector.builds.wheel_cache import CacheLayout
 from bisector.culprit.git import Git, RepositoryError, find_git_dir
+from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
+from bisector.store.locks import lock
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
-from bisector.builds.http import without_credentials
+from bisector.index.http import without_credentials
 from bisector.model.cancel import Cancel
 
 TIME_LIMIT = 180.0  # seconds for one command

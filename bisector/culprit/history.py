@@ -5,7 +5,7 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from bisector.culprit.paths import is_native_source
+from bisector.projects.torch.paths import is_native_source
 
 _PR_LINK = re.compile(r"^(?:Pull Request resolved:|Reverted) https://\S+/pull/(\d{1,9})", re.MULTILINE)
 _PR_IN_TITLE = re.compile(r"\(#(\d{1,9})\)")

@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from bisector.builds.http import without_credentials
 from bisector.culprit import pointers
 from bisector.culprit.casebook import Casebook
 from bisector.culprit.changes import compare_builds
@@ -16,6 +15,7 @@ from bisector.culprit.repository import Repository
 from bisector.culprit.suspects import rank
 from bisector.culprit.swaps import try_dependencies, try_files
 from bisector.culprit.trees import Tree, python_trees
+from bisector.index.http import without_credentials
 from bisector.model.build import Build
 from bisector.model.errors import CancelledError, MachineError
 from bisector.model.result import Cause, Commit, Direction, Suspect

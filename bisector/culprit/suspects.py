@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bisector.culprit.casebook import Casebook
 from bisector.culprit.clues import Clues
 from bisector.culprit.history import History, Landing
-from bisector.culprit.paths import is_swappable
+from bisector.projects.torch.paths import is_swappable
 from bisector.report.text import first_few
 
 _MOST_GUESSES = 20

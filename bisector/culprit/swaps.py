@@ -5,10 +5,10 @@ from functools import partial
 
 from bisector.culprit.casebook import Casebook, Explanation
 from bisector.culprit.lab import Controls, Lab
-from bisector.culprit.paths import VERSION_FILE
 from bisector.culprit.sides import Side
 from bisector.model.build import Subject
 from bisector.model.digest import digest
+from bisector.projects.torch.paths import VERSION_FILE
 from bisector.report.text import counted, first_few
 from bisector.search import smallest_flipping_set
 

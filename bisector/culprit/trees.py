@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bisector.culprit.changes import Contents
 from bisector.culprit.history import Edit, History, Landing
-from bisector.culprit.paths import is_swappable
+from bisector.projects.torch.paths import is_swappable
 
 Files = dict[str, bytes | None]
 

@@ -10,8 +10,8 @@ from bisector.model.errors import MachineError
 from bisector.model.events import Listener, Note, Probed
 from bisector.model.failure import Failure, MachineFault
 from bisector.model.observation import Verdict
-from bisector.probe.prober import Prober, Trial, is_in_doubt, needs_solitude
 from bisector.repro import Repro
+from bisector.runner.runner import Prober, Trial, is_in_doubt, needs_solitude
 
 _RETRIES_OF_A_TRANSIENT_FAULT = 2
 _RUNS_TO_TRUST_A_FLAKY_PASS = 12

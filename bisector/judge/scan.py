@@ -7,7 +7,7 @@ from bisector.failure import same_failure
 from bisector.judge.judge import Judge, MachineFaultError
 from bisector.model.build import Subject
 from bisector.model.observation import Verdict
-from bisector.probe.prober import Trial
+from bisector.runner.runner import Trial
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bisector.builds.indexes import PYTORCH_RELEASES
+from bisector.index.indexes import PYTORCH_RELEASES
 from bisector.model.errors import MachineError, UsageError
 from bisector.model.events import Listener, Note
 from bisector.replay.wheel import KNOWN_TO_FIT

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from bisector.model.build import Build
 from bisector.model.errors import CancelledError, MachineError, UnusableBuildError, UsageError
-from bisector.probe.bench import Bench
 from bisector.repro import NightlyConfig, Repro
+from bisector.runner.pool import WorkerPool
 from bisector.service.check import Check, Reading
 from bisector.service.inquiry import RULES, Inquiry, newest_nightly
 from bisector.service.ledger import Ledger
 from bisector.service.state import LOOKS, Nightly, Standing
 from bisector.service.watches import Watch
-from bisector.store.nights import Night
+from bisector.store.tables import Night
 from bisector.window.investigation import Options, investigate
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _WORTH_ANOTHER_TRY = ("machine", "unclear", "invalid")
 
 
 class Checks:
-    def __init__(self, bench: Bench, config: NightlyConfig, ledger: Ledger) -> None:
+    def __init__(self, bench: WorkerPool, config: NightlyConfig, ledger: Ledger) -> None:
         self._bench = bench
         self._config = config
         self._ledger = ledger

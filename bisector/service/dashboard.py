@@ -19,7 +19,7 @@ from bisector.service.issue_text import fate
 from bisector.service.ledger import Ledger
 from bisector.service.state import LOOKS, Incident
 from bisector.service.tally import Row, count_outcomes
-from bisector.store.nights import Night
+from bisector.store.tables import Night
 
 _MOST_NIGHTS, _FEWEST_NIGHTS = 35, 14
 _LATEST_FINDINGS = 20

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bisector.report.text import clip, one_line
 from bisector.service.issue_text import where
 from bisector.service.state import LOOKS, Incident
-from bisector.store.nights import Night
+from bisector.store.tables import Night
 
 
 class Square(NamedTuple):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from bisector.bisection import conclude
-from bisector.builds.catalog import Target
+from bisector.index.catalog import Target
 from bisector.judge.hunt import Finding, Line, Rules
 from bisector.model.build import Build, BuildSpec, Subject
 from bisector.model.failure import Failure

@@ -10,7 +10,7 @@ from bisector.model.result import Result
 from bisector.repro import NightlyConfig
 from bisector.service.state import Standing
 from bisector.store import Database, Facts, Runs
-from bisector.store.nights import Night, Nights
+from bisector.store.tables import Night, Nights
 
 
 class Sent(BaseModel):

@@ -6,15 +6,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisector.builds.locks import lock, try_lock
 from bisector.github import GitHub
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UnreachableError
 from bisector.model.events import Listener, Note
 from bisector.model.settings import Settings
-from bisector.probe.bench import Bench, open_bench
 from bisector.report.formats import write_atomically
 from bisector.repro import NightlyConfig, Repro
+from bisector.runner.pool import WorkerPool, open_bench
 from bisector.service.checks import Checks
 from bisector.service.dashboard import build_site, site_folder
 from bisector.service.ledger import Ledger
@@ -22,6 +21,7 @@ from bisector.service.posting import Delivery, Outbox
 from bisector.service.tally import Row, Tally
 from bisector.service.threads import assign_markers
 from bisector.service.watches import Watch, load_watches
+from bisector.store.locks import lock, try_lock
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _turn(means: Means) -> Iterator[None]:
 
 
 def _check_and_post(
-    bench: Bench, config: NightlyConfig, watches: Sequence[Watch], ledger: Ledger, client: GitHub | None
+    bench: WorkerPool, config: NightlyConfig, watches: Sequence[Watch], ledger: Ledger, client: GitHub | None
 ) -> tuple[set[str], Delivery]:
     checks, delivery = Checks(bench, config, ledger), Delivery()
     outbox = Outbox(ledger, watches, config.github) if config.github else None

@@ -8,8 +8,8 @@ from pathlib import Path
 from bisector.model.build import BuildSpec
 from bisector.model.digest import digest
 from bisector.model.errors import UsageError
-from bisector.probe.order import repro_digest
 from bisector.repro import Cell, NightlyConfig, Repro, load_repro, shipped_repros
+from bisector.runner.request import repro_digest
 
 
 @dataclass(frozen=True)

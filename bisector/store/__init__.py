@@ -1,8 +1,6 @@
 """All lasting state, in one SQLite file."""
 
 from bisector.store.database import Database
-from bisector.store.facts import Facts
-from bisector.store.observations import Observations
-from bisector.store.runs import Runs
+from bisector.store.tables import Facts, Observations, Runs
 
 __all__ = ["Database", "Facts", "Observations", "Runs"]

@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
-from bisector.builds.indexes import Index, PackageIndex
+from bisector.envs.lock import undeclared_needs
+from bisector.index.indexes import Index, PackageIndex
 from bisector.model.build import Build
 from bisector.model.result import ReproInfo
 from bisector.repro import Repro, Stage
-from bisector.sandbox.requirements import undeclared_needs
 
 _LONGEST_SOURCE = 20_000
 

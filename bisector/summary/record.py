@@ -14,7 +14,7 @@ from bisector.model.failure import Failure
 from bisector.model.result import Boundary, BuildRef, MachineInfo, MetricChange, Result
 from bisector.model.settings import Settings
 from bisector.report import write_reports
-from bisector.sandbox.depot import Depot
+from bisector.runner.home import Home
 from bisector.store import Runs
 from bisector.summary.by_hand import describe_repro, pip_line
 from bisector.summary.obstacles import obstacles_of
@@ -24,7 +24,7 @@ from bisector.window.investigation import Investigation, Options
 
 
 class Record:
-    def __init__(self, depot: Depot, options: Options) -> None:
+    def __init__(self, depot: Home, options: Options) -> None:
         self.result, self.folder = _blank(depot.settings, options)
         self.folder.mkdir(parents=True, exist_ok=True)  # an --out that cannot be written fails before the long work
         self._depot = depot

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bisector.judge.judge import Judge
 from bisector.model.result import ProbeRow
-from bisector.probe.prober import Trial
+from bisector.runner.runner import Trial
 
 
 def write_logs(trial: Trial, folder: Path) -> dict[str, str]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from bisector.builds.history import releases_around
-from bisector.builds.names import numbers
+from bisector.index.names import numbers
 from bisector.model.build import BuildSpec
+from bisector.projects.torch.history import releases_around
 from bisector.repro import Repro
 
 ANOTHER_NIGHTLY_INDEX = "Give a mirror or a folder of wheels with --nightly-index."

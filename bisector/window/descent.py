@@ -4,11 +4,11 @@ import dataclasses
 import datetime as dt
 from collections.abc import Iterator
 
-from bisector.builds.history import branch_cut
 from bisector.judge.hunt import Finding, Line
 from bisector.model.build import Build, BuildSpec, Subject
 from bisector.model.errors import CancelledError, MachineError
 from bisector.model.result import Direction
+from bisector.projects.torch.history import branch_cut
 from bisector.search import Conclusion
 from bisector.window.finder import MOST_DAYS_MOVED, End
 from bisector.window.investigation import Investigation

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from bisector.builds.history import branch_cut
 from bisector.model.build import Build, BuildSpec
 from bisector.model.errors import UsageError
 from bisector.model.result import Direction
+from bisector.projects.torch.history import branch_cut
 from bisector.window.finder import MOST_DAYS_MOVED, End, Finder
 
 

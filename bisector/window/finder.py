@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from bisector.builds.catalog import Target
-from bisector.builds.history import KNOWN_PYTHONS
-from bisector.builds.indexes import Index
-from bisector.builds.sources import Sources
+from bisector.index.catalog import Target
+from bisector.index.indexes import Index
+from bisector.index.sources import Sources
 from bisector.model.build import Build, BuildSpec
 from bisector.model.errors import MachineError, UnreachableError, UsageError
-from bisector.probe.order import Site
+from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.repro import Repro
+from bisector.runner.request import Executor
 from bisector.window import advice
 from bisector.window.targets import Targets
 
@@ -41,7 +41,7 @@ class Finder:
     def __init__(
         self,
         sources: Sources,
-        site: Site,
+        site: Executor,
         repro: Repro,
         targets: Targets,
         note: Callable[[str], None],

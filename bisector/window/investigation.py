@@ -14,10 +14,10 @@ from bisector.model.build import Build, BuildSpec, Subject
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UsageError
 from bisector.model.result import Direction, Level
-from bisector.probe.bench import Bench
-from bisector.probe.orders import Orders
-from bisector.probe.prober import Prober
 from bisector.repro import Repro
+from bisector.runner.pool import WorkerPool
+from bisector.runner.requests import Orders
+from bisector.runner.runner import Prober
 from bisector.window.ends import find_one
 from bisector.window.finder import Finder, NoSuchBuildError
 from bisector.window.targets import Targets, choose_device
@@ -44,7 +44,7 @@ class Investigation:
 
     judge: Judge
 
-    def __init__(self, bench: Bench, repro: Repro, options: Options, cancel: Cancel) -> None:
+    def __init__(self, bench: WorkerPool, repro: Repro, options: Options, cancel: Cancel) -> None:
         self.bench = bench
         self.repro = repro
         self.options = options
@@ -155,7 +155,7 @@ class Investigation:
 
 
 @contextmanager
-def investigate(bench: Bench, repro: Repro, options: Options) -> Iterator[Investigation]:
+def investigate(bench: WorkerPool, repro: Repro, options: Options) -> Iterator[Investigation]:
     cancel = Cancel()
     investigation = Investigation(bench, repro, options, cancel)
     with investigation.closing, bench.stop.waking(cancel.set):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from bisector.builds.names import ANY_VARIANT
+from bisector.index.names import ANY_VARIANT
 from bisector.model.build import Build, Subject
 from bisector.model.errors import UsageError
 from bisector.model.result import Direction

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from bisector.builds.catalog import Target
-from bisector.builds.history import KNOWN_PYTHONS
-from bisector.builds.indexes import Index
-from bisector.builds.names import ANY_VARIANT, numbers
+from bisector.index.catalog import Target
+from bisector.index.indexes import Index
+from bisector.index.names import ANY_VARIANT, numbers
 from bisector.model.errors import MachineError
-from bisector.probe.order import Device, Site
+from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.repro import Repro
-from bisector.sandbox.local import OWN_PYTHON
+from bisector.runner.request import Device, Executor
+from bisector.runner.runtimes.local import OWN_PYTHON
 
 _PYTHONS = (*KNOWN_PYTHONS, *(f"3.{minor}" for minor in range(numbers(KNOWN_PYTHONS[-1])[1] + 1, 19)))
 
 
-def choose_device(repro: Repro, site: Site) -> Device:
+def choose_device(repro: Repro, site: Executor) -> Device:
     """Raises before anything is downloaded if the repro needs GPUs that are not here."""
     if repro.device == "cpu" or (repro.device == "auto" and repro.variant == "cpu"):
         return "cpu"
@@ -29,7 +29,7 @@ def choose_device(repro: Repro, site: Site) -> Device:
 
 
 class Targets:
-    def __init__(self, repro: Repro, site: Site, device: Device) -> None:
+    def __init__(self, repro: Repro, site: Executor, device: Device) -> None:
         self.device: Device = device
         self.unsuitable: dict[str, str] = {}  # variants that were passed over, and why
         self._repro = repro

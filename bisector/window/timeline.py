@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from bisector.builds.catalog import Target
+from bisector.index.catalog import Target
 from bisector.judge.hunt import Line
 from bisector.model.build import Build, BuildSpec, Subject
 from bisector.window.finder import Finder

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bisector.builds.catalog import Releases, Target
-from bisector.builds.guess import MOST_GUESSES, guess_names
-from bisector.builds.http import Http
-from bisector.builds.indexes import PackageIndex, PyTorchIndex, default_release_index
-from bisector.builds.listing import read_listing
-from bisector.builds.names import parse_name
+from bisector.index.catalog import Releases, Target
+from bisector.index.http import Http
+from bisector.index.indexes import PackageIndex, PyTorchIndex, default_release_index
+from bisector.index.listing import read_listing
+from bisector.index.names import parse_name
 from bisector.machine import Platform
+from bisector.projects.torch.guess import MOST_GUESSES, guess_names
 
 LINUX = Platform("linux", "x86_64", (2, 36))
 OLD_LINUX = Platform("linux", "x86_64", (2, 17))

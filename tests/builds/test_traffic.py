@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from bisector.builds.traffic import Traffic
+from bisector.index.http import Traffic
 from bisector.model.cancel import Cancel
 
 

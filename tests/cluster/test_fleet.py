@@ -1,6 +1,6 @@
 from contextlib import ExitStack
 
-from bisector.probe.cluster.fleet import Fleet, Share, largest_group, slots_of
+from bisector.runner.cluster.fleet import Fleet, Share, largest_group, slots_of
 
 ONE_GPU = Share(cpus=1, gpus=1)
 

@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from bisector.probe.cluster.shipping import CHUNK
+from bisector.runner.cluster.shipping import CHUNK
 from tests.support.ray_cluster import CUDA_TORCH, ClusterWorld, NodeSpec, running_cluster
 from tests.support.watching import wait_until
 from tests.support.world import BUG, SCRIPT, finish, nightly_version

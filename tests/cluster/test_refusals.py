@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-from bisector.builds.contents import read_facts
-from bisector.builds.wheel_cache import CacheLayout
+from bisector.envs.environments import WheelLostError
+from bisector.index.contents import read_facts
+from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UsageError
-from bisector.probe.cluster import duties, shipping
-from bisector.probe.cluster.link import Link
-from bisector.probe.order import Order
 from bisector.repro import load_repro
-from bisector.sandbox.environments import WheelLostError
+from bisector.runner.cluster import duties, shipping
+from bisector.runner.cluster.link import Link
+from bisector.runner.request import RunRequest
 
 
 @pytest.mark.parametrize("address", ["local", "127.0.0.1", "127.0.0.1:port", "http://127.0.0.1:8265", ":6379"])
@@ -42,7 +42,7 @@ def test_a_node_refuses_a_mount_that_is_not_the_drivers(world, on_node, complain
     data = world.root / "data"
     data.mkdir()
     (data / "samples").write_text("12")
-    order = Order(load_repro(str(world.repro(mounts=[str(data)]))), "cpu", {}, None, {}, {})
+    order = RunRequest(load_repro(str(world.repro(mounts=[str(data)]))), "cpu", {}, None, {}, {})
     errand = duties.Errand(order, "no GPU", (duties.mount_digest(data),))
     if on_node:
         (data / "samples").write_text(on_node)

@@ -4,9 +4,9 @@ from bisector.culprit.casebook import Casebook
 from bisector.culprit.clues import Clues
 from bisector.culprit.diff import bounded_diff
 from bisector.culprit.history import Edit, History, Landing
-from bisector.culprit.paths import is_native_source, is_swappable
 from bisector.culprit.pointers import git_bisect_lines, web_home
 from bisector.culprit.suspects import rank
+from bisector.projects.torch.paths import is_native_source, is_swappable
 
 
 @pytest.mark.parametrize(

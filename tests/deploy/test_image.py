@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from docker.types import Mount
 
-from bisector.builds import pip_config
+from bisector.index import pip_config
 from tests.support.engine import IMAGE
 
 pytestmark = pytest.mark.docker

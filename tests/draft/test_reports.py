@@ -46,7 +46,7 @@ Saving a shard fails
 
 ### 🐛 Describe the bug
 
-Here it is (short, I hope:
+LocalExecutor it is (short, I hope:
 
 {code}
 Start it like this:

@@ -5,10 +5,10 @@ import pytest
 
 from bisector.machine import Accelerators, Gpu
 from bisector.model.errors import MachineError, UnusableBuildError
-from bisector.sandbox.agent.capture import HEAD, TAIL, Capture
-from bisector.sandbox.container_options import container_options, gpu_options, host_path
-from bisector.sandbox.overlay import lay_out
-from bisector.sandbox.runtime import Confinement
+from bisector.runner.agent.capture import HEAD, TAIL, Capture
+from bisector.runner.overlay import lay_out
+from bisector.runner.runtimes import Confinement
+from bisector.runner.runtimes.docker_options import container_options, gpu_options, host_path
 
 
 @pytest.mark.parametrize("seed", range(30))

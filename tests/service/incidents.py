@@ -2,7 +2,7 @@
 
 from bisector.model.failure import Failure
 from bisector.service.state import Change, Incident, Nightly, Standing
-from bisector.store.nights import Night
+from bisector.store.tables import Night
 from tests.support.results import ERROR
 from tests.support.world import day, nightly_version
 

@@ -9,8 +9,8 @@ from bisector.model.build import Build
 from bisector.model.events import ignore
 from bisector.model.failure import Failure
 from bisector.model.observation import Observation
-from bisector.probe.prober import Trial
 from bisector.repro import Repro
+from bisector.runner.runner import Trial
 from bisector.service.check import Check
 from bisector.service.inquiry import RULES, Inquiry
 from bisector.service.state import Change, Nightly, Standing

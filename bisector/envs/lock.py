@@ -1,0 +1,104 @@
+"""The exact contents of an environment, known before it is made."""
+
+import datetime as dt
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from bisector.envs.interpreter import Interpreter
+from bisector.index.contents import WheelFacts
+from bisector.index.names import parse_name
+from bisector.model.build import Build
+from bisector.model.digest import digest
+from bisector.model.errors import UnusableBuildError
+
+
+@dataclass(frozen=True)
+class Lock:
+    interpreter: Interpreter
+    wheels: tuple[WheelFacts, ...]  # torch, then its companions
+    lock: tuple[str, ...]  # everything else, pinned
+    more_sources: tuple[str, ...] = ()  # where to look for the lock's packages beside the package index
+    local_content: str = ""
+
+    @property
+    def torch(self) -> WheelFacts:
+        return self.wheels[0]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(
+            self.interpreter.identity, [wheel.sha256 for wheel in self.wheels], self.lock, self.local_content
+        )[:20]
+
+    @property
+    def companion_names(self) -> dict[str, str]:
+        """Name -> version."""
+        names = (parse_name(wheel.filename) for wheel in self.wheels[1:])
+        return {name.project: name.version for name in names if name}
+
+    @property
+    def pinned_by_torch(self) -> set[str]:
+        declared = applicable(self.torch.requires, self.interpreter, from_wheel=True)
+        return {name_of(each) for each in declared if str(each.specifier).startswith("==")} | set(self.companion_names)
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """Name -> version of everything but torch."""
+        pinned = (line.partition("==") for line in self.lock)
+        return {name: version for name, found, version in pinned if found} | self.companion_names
+
+
+_NUMPY_2_NIGHTLIES = dt.date(2024, 5, 1)
+
+
+def undeclared_needs(build: Build) -> tuple[str, ...]:
+    """What a build needs and does not say."""
+    old_numpy = build.public < Version("2.3") or (build.date is not None and build.date < _NUMPY_2_NIGHTLIES)
+    old_setuptools = ("setuptools<70", "packaging") if build.series <= (2, 1) else ()
+    return ("numpy<2" if old_numpy else "numpy", *old_setuptools)
+
+
+def name_of(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
+def applicable(lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bool) -> list[Requirement]:
+    """Those whose markers hold for this interpreter, without the markers."""
+    system = interpreter.platform.system
+    environment = {
+        "python_version": interpreter.version,
+        "python_full_version": interpreter.full_version,
+        "sys_platform": system,
+        "platform_system": system.capitalize(),
+        "platform_machine": interpreter.platform.arch,
+        "extra": "",
+    }
+    kept = []
+    for line in lines:
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            raise UnusableBuildError(f"its metadata has a malformed requirement: {line[:80]!r}") from None
+        if requirement.url and from_wheel:
+            raise UnusableBuildError(f"it asks for {requirement.name} from a URL, which no PyTorch wheel does")
+        if requirement.marker is None or requirement.marker.evaluate(environment):
+            requirement.marker = None
+            kept.append(requirement)
+    return kept
+
+
+def supplied(needs: Iterable[str], declared: Iterable[Requirement]) -> list[str]:
+    """The needs, less setuptools where a version of it is asked for already."""
+    has_setuptools = any(name_of(each) == "setuptools" and each.specifier for each in declared)
+    return sorted({need for need in needs if not (has_setuptools and need.startswith("setuptools"))})
+
+
+def read_lock(text: str) -> dict[str, str]:
+    """Name -> requirement line."""
+    lines = [line.strip() for line in text.splitlines()]
+    return {name_of(Requirement(line)): line for line in lines if line and not line.startswith(("#", "-"))}

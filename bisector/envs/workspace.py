@@ -1,0 +1,82 @@
+"""One command's scratch space. Its lock tells others that the owner lives; a dead owner's leftovers are removed."""
+
+import glob
+import os
+import re
+import shutil
+import signal
+import stat
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from bisector.index.wheel_cache import CacheLayout
+from bisector.model.cancel import Cancel
+
+OWNER_VARIABLE = "BISECT_OWNER"  # marks processes, so that a later command can end those of a killed one
+from bisector.store.locks import lock, try_lock
+
+
+class Workspace:
+    def __init__(self, layout: CacheLayout) -> None:
+        self.owner = uuid.uuid4().hex[:10]
+        self.root = layout.work / self.owner
+        self.owner_lock = self.root / "owner" / "lock"
+        self._layout = layout
+        self._held = ExitStack()
+        with self._turn():
+            self._held.enter_context(lock(self.owner_lock, Cancel()))
+
+    def close(self) -> None:
+        with self._turn():
+            remove_tree(self.root)
+        self._held.close()
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        path = Path(tempfile.mkdtemp(dir=self.root))
+        try:
+            yield path
+        finally:
+            remove_tree(path)
+
+    def discard(self, tree: Path) -> None:
+        """Remove a folder of the cache, so that nobody ever sees half of it."""
+        with self.folder() as bin_folder, suppress(FileNotFoundError):
+            tree.rename(bin_folder / "discarded")
+
+    def sweep(self, remove_containers: Callable[[str], None]) -> None:
+        with self._turn():
+            for other in self._layout.work.iterdir():
+                with try_lock(other / "owner" / "lock", shared=True) as abandoned:
+                    if abandoned:
+                        remove_marked(other.name)
+                        remove_containers(other.name)
+                        remove_tree(other)
+
+    def _turn(self) -> AbstractContextManager[None]:
+        return lock(self._layout.lock_file("workspaces"), Cancel())
+
+
+def remove_tree(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # a repro may leave folders that it made read-only
+        for folder, children, _ in os.walk(path):
+            for child in (Path(folder, name) for name in children):
+                if not child.is_symlink():
+                    with suppress(OSError):
+                        child.chmod(stat.S_IRWXU)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_marked(owner: str) -> None:
+    """The processes and temporary folders of an owner, or of one of its jobs, whose mark is "<owner>.<number>"."""
+    mark = re.compile(rf"(?:^|\0){OWNER_VARIABLE}={re.escape(owner)}[\0.]".encode())
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if mark.search(environ.read_bytes()):
+                os.kill(int(environ.parent.name), signal.SIGKILL)
+    for folder in Path(tempfile.gettempdir()).glob(f"bisect-{glob.escape(owner)}[-.]*"):
+        remove_tree(folder)

@@ -1,5 +1,0 @@
-"""The site that is a Ray cluster. The driver makes the orders; each node works on them in a home of its own."""
-
-from bisector.probe.cluster.site import Cluster
-
-__all__ = ["Cluster"]

@@ -1,0 +1,172 @@
+"""Run one job: keep its time limit, collect a log per rank, leave no process behind, and write what happened.
+
+It writes nothing if it is told to stop or if its owner dies, so an interrupted run can never pass for a result.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import glob
+import json
+import os
+import resource
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bisector.runner.agent import capture, processes
+else:
+    import capture
+    import processes
+
+STACK_SIGNAL = signal.SIGURG  # ignored by any process that does not ask for it
+MAIN = "main"
+
+
+class Supervisor:
+    def __init__(self, job: dict[str, Any], folder: str) -> None:
+        self._job = job
+        self._folder = folder
+        self._pipes = os.path.join(folder, "p")
+        os.mkdir(self._pipes)
+        self._streams: dict[int, str] = {}
+        values = [os.environb.get(name.encode(), b"") for name in job["secrets"]]
+        secrets = [part for value in values for part in value.splitlines() if part.strip()]
+        self._captures = {name: capture.Capture(secrets) for name in [MAIN, *map(str, range(job["ranks"]))]}
+        self._started = time.monotonic()
+        # Some file systems do not pass locks into a container; there the owner always looks gone.
+        self._watches_owner = not _is_unlocked(job["owner_lock"])
+
+    def run(self) -> dict[str, Any]:
+        child = self._start()
+        try:
+            timed_out = not self._wait(child)
+            seconds = self._now()
+            stacks = self._dump_stacks(child.pid) if timed_out else {}
+        finally:
+            processes.kill_all(child.pid)
+        while self._pump(0):
+            pass
+        logs = {name: each.finish(self._now()) for name, each in self._captures.items()}
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        return {
+            "exit_code": -signal.SIGKILL if timed_out else child.returncode,
+            "timed_out": timed_out,
+            "seconds": seconds,
+            "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+            "logs": logs,
+            "first_error_at": {name: each.first_error_at for name, each in self._captures.items()},
+            "metrics": [pair for each in self._captures.values() for pair in each.metrics],
+            "stacks": stacks,
+            "modules": self._recorded("modules"),
+            "torch_versions": self._recorded("version"),
+        }
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        read_end, write_end = os.pipe()
+        self._streams[read_end] = MAIN
+        for rank in range(self._job["ranks"]):
+            path = os.path.join(self._pipes, str(rank))
+            os.mkfifo(path)
+            self._streams[os.open(path, os.O_RDWR)] = str(rank)
+        variables = {
+            **os.environ,
+            "TMPDIR": self._folder,
+            **self._job["variables"],
+            "BISECT_PIPES": self._pipes,
+            "BISECT_MAIN_PIPE": str(os.fstat(write_end).st_ino),
+            "BISECT_STACK_SIGNAL": str(int(STACK_SIGNAL)),
+        }
+        variables["PATH"] = os.pathsep.join([*self._job["path"], variables.get("PATH", os.defpath)])
+        self._started = time.monotonic()
+        return subprocess.Popen(
+            self._job["argv"],
+            cwd=self._job["cwd"],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=write_end,
+            stderr=write_end,
+            start_new_session=True,
+        )
+
+    def _wait(self, child: subprocess.Popen[bytes]) -> bool:
+        """Whether it ended in time."""
+        next_look = 0.0
+        while child.poll() is None:
+            if self._now() > self._job["timeout"]:
+                return False
+            if self._watches_owner and self._now() > next_look:
+                next_look = self._now() + 0.5
+                if _is_unlocked(self._job["owner_lock"]):
+                    sys.exit("the owner is gone")
+            self._pump(0.01)
+        return True
+
+    def _pump(self, patience: float) -> bool:
+        ready = select.select(list(self._streams), [], [], patience)[0]
+        for stream in ready:
+            self._captures[self._streams[stream]].add(os.read(stream, 2**16), self._now())
+        return bool(ready)
+
+    def _dump_stacks(self, main_pid: int) -> dict[str, str]:
+        alive = processes.descendants()
+        files = {}
+        for path in glob.glob(os.path.join(self._pipes, "*.stack")):
+            pid, rank, _ = os.path.basename(path).split(".")
+            if int(pid) in alive:
+                files[f"rank {rank}" if rank else MAIN if int(pid) == main_pid else f"pid {pid}"] = path
+                processes.send(int(pid), STACK_SIGNAL)
+        deadline = self._now() + 3
+        while self._now() < deadline and not all(map(os.path.getsize, files.values())):
+            time.sleep(0.02)
+        time.sleep(0.1)  # a dump is written in many small pieces
+        return {name: text for name, text in ((name, _read(path)) for name, path in sorted(files.items())) if text}
+
+    def _recorded(self, what: str) -> list[str]:
+        files = glob.glob(os.path.join(self._pipes, "*." + what))
+        return sorted({line for path in files for line in _read(path, 2**20).splitlines()})
+
+    def _now(self) -> float:
+        return time.monotonic() - self._started
+
+
+def _read(path: str, limit: int = 2**16) -> str:
+    with open(path, errors="replace") as file:
+        return file.read(limit)
+
+
+def _is_unlocked(path: str) -> bool:
+    try:
+        with open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass
+    return True
+
+
+def main(job_file: str) -> None:
+    with open(job_file) as file:
+        job = json.load(file)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("told to stop"))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    processes.adopt_orphans()
+    folder = tempfile.mkdtemp(prefix=f"bisect-{os.environ.get('BISECT_OWNER', '')}-")  # short: sockets go in it
+    try:
+        report = Supervisor(job, folder).run()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    with open(job["report"] + ".tmp", "w") as file:
+        json.dump(report, file)
+    os.replace(job["report"] + ".tmp", job["report"])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,152 @@
+"""Hand one job to the supervisor inside a runtime, and read back what happened."""
+
+import dataclasses
+import json
+import os
+import shlex
+import shutil
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bisector.envs.interpreter import Interpreter
+from bisector.envs.workspace import Workspace
+from bisector.model.cancel import Cancel
+from bisector.model.errors import MachineError
+from bisector.model.observation import RunOutput
+from bisector.runner.runtimes import Confinement, Runtime, SandboxLostError
+
+NOT_THE_REPRO = {"BISECT_NOT_THE_REPRO": "1"}  # for a job whose first process only checks or launches
+_GRACE = 60.0  # for the supervisor to start, take stacks and clean up
+
+
+@dataclass(frozen=True)
+class Job:
+    interpreter: Interpreter
+    argv: Sequence[str]
+    cwd: Path
+    timeout: float
+    confinement: Confinement
+    path: Sequence[Path] = ()  # put before the sandbox's own PATH
+    python_path: Sequence[Path] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    ranks: int = 0  # how many get a log of their own
+    aliases: Mapping[str, str] = field(default_factory=dict)  # paths of this machine, and their names in logs
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: RunOutput
+    seconds: float
+    metrics: dict[str, float]
+    modules: tuple[str, ...]
+    torch_versions: tuple[str, ...]  # as its processes imported it
+
+
+class Launcher:
+    def __init__(self, runtime: Runtime, workspace: Workspace) -> None:
+        self._runtime = runtime
+        self._workspace = workspace
+        # A copy, because a sibling container can only mount what lies under the home.
+        self.agent = workspace.root / "agent"
+        shutil.copytree(Path(__file__).parent / "agent", self.agent, ignore=shutil.ignore_patterns("__*"))
+        self._hook = self.agent / "hook"
+        self._hook.mkdir()
+        (self.agent / "watch.py").rename(self._hook / "sitecustomize.py")
+
+    def run(self, job: Job, cancel: Cancel) -> Finished:
+        cancel.check()
+        with self._workspace.folder() as folder:
+            report = folder / "report.json"
+            request = {
+                "argv": list(job.argv),
+                "cwd": str(job.cwd),
+                "path": list(map(str, job.path)),
+                "variables": self._variables(job, folder / "home", [self._hook]),
+                "timeout": job.timeout,
+                "ranks": 0 if "LOCAL_RANK" in job.variables else job.ranks,
+                "secrets": list(job.confinement.secrets),
+                "owner_lock": str(self._workspace.owner_lock),
+                "report": str(report),
+            }
+            (folder / "job.json").write_text(json.dumps(request))
+            argv = [job.interpreter.path, "-E", "-S", str(self.agent / "supervise.py"), str(folder / "job.json")]
+            confinement = self._confinement(job, folder)
+            printed = self._runtime.execute(job.interpreter, argv, confinement, job.timeout + _GRACE, cancel)
+            cancel.check()
+            try:
+                return _finished(json.loads(report.read_text()), job)
+            except (FileNotFoundError, ValueError):
+                raise _lost(printed, folder) from None
+
+    def shell(self, job: Job) -> int:
+        with self._workspace.folder() as folder:
+            exports = [
+                f"export {shlex.quote(f'{k}={v}')}" for k, v in self._variables(job, folder / "home", []).items()
+            ]
+            lines = [
+                *exports,
+                f"export PATH={shlex.quote(os.pathsep.join(map(str, job.path)))}:$PATH",
+                f"cd {shlex.quote(str(job.cwd))}",
+                "command -v bash >/dev/null && exec bash --norc; exec sh",
+            ]
+            argv = ["/bin/sh", "-c", "\n".join(lines)]
+            return self._runtime.interact(job.interpreter, argv, self._confinement(job, folder))
+
+    def _confinement(self, job: Job, folder: Path) -> Confinement:
+        return dataclasses.replace(
+            job.confinement,
+            readable=(*job.confinement.readable, self.agent, self._workspace.owner_lock.parent),
+            writable=(*job.confinement.writable, folder),
+        )
+
+    @staticmethod
+    def _variables(job: Job, home: Path, hooks: list[Path]) -> dict[str, str]:
+        home.mkdir()
+        python_path = [*map(str, [*hooks, *job.python_path]), job.variables.get("PYTHONPATH", "")]
+        return {
+            "HOME": str(home),
+            "USER": "repro",  # the caller's uid has no name in a container, and torch asks for one
+            "LANG": "C.UTF-8",
+            "PYTHONUNBUFFERED": "1",
+            **job.variables,
+            "PYTHONPATH": os.pathsep.join(filter(None, python_path)),
+        }
+
+
+def _finished(report: dict[str, Any], job: Job) -> Finished:
+    def tidy(text: str) -> str:
+        for path in sorted(job.aliases, key=len, reverse=True):
+            text = text.replace(path, job.aliases[path])
+        return text
+
+    logs = {name: tidy(text) for name, text in report["logs"].items()}
+    last_rank = max((int(name) for name, text in logs.items() if text and name.isdigit()), default=-1)
+    output = RunOutput(
+        exit_code=report["exit_code"],
+        main_log=logs["main"],
+        rank_logs={rank: logs[str(rank)] for rank in range(last_rank + 1)},
+        first_error_at={int(k): at for k, at in report["first_error_at"].items() if k.isdigit() and at is not None},
+        timed_out_after=job.timeout if report["timed_out"] else None,
+        stacks={name: tidy(text) for name, text in report["stacks"].items()},
+    )
+    samples: dict[str, list[float]] = {}
+    for name, value in report["metrics"]:
+        samples.setdefault(name, []).append(value)
+    metrics = {name: statistics.median(values) for name, values in samples.items()}
+    built_in = {name: report[name] for name in ("seconds", "peak_rss_mb")}
+    return Finished(
+        output, report["seconds"], built_in | metrics, tuple(report["modules"]), tuple(report["torch_versions"])
+    )
+
+
+def _lost(printed: str, folder: Path) -> MachineError:
+    if "No space left on device" in printed or "quota exceeded" in printed:
+        return MachineError.disk_full(folder)
+    last_words = " ".join(printed.strip().splitlines()[-1:]) or "it was killed"
+    return SandboxLostError(
+        f"The sandbox ended without a result ({last_words[:300]}). Check that the machine has memory to spare and "
+        "that the engine is running, then run the command again."
+    )

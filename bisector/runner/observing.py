@@ -1,0 +1,71 @@
+"""From what a run left behind to its observation. Pure."""
+
+from collections.abc import Sequence
+
+from bisector.failure import diagnose_run
+from bisector.model.failure import MachineFault
+from bisector.model.observation import Observation, RunOutput
+from bisector.runner.launch import Finished
+from bisector.runner.request import RunRequest
+from bisector.runner.warmup import NotReadyError
+
+_NO_GPU = MachineFault(
+    id="gpu_check",
+    advice="A tiny kernel failed on the GPUs inside the sandbox. Check nvidia-smi and the engine's GPU support, or "
+    "choose another --variant.",
+)
+
+
+def observe_stages(order: RunRequest, version: str, stages: Sequence[Finished]) -> Observation:
+    """`stages` ends with the first that did not pass."""
+    diagnosis = diagnose_run(stages[-1].output)
+    numbered = len(order.repro.stages) > 1
+    logs: dict[str, str] = {}
+    metrics: dict[str, float] = {}
+    for number, stage in enumerate(stages, 1):
+        logs |= _logs(stage.output, f"stage{number}-" if numbered else "")
+        metrics |= stage.metrics
+    if numbered:  # a pinned stage does the same work whatever is under test
+        tested = [stage for index, stage in enumerate(stages) if index not in order.pinned]
+        metrics["seconds"] = sum(stage.metrics["seconds"] for stage in tested)
+        metrics["peak_rss_mb"] = max((stage.metrics["peak_rss_mb"] for stage in tested), default=0.0)
+    detail = diagnosis.untestable
+    if diagnosis.failures and all(index in order.pinned for index in range(len(stages))):
+        detail = f"stage {len(stages)}, pinned to another build, fails first: {diagnosis.failures[0].headline}"
+    return Observation(
+        version=version,
+        outcome="unusable" if detail else "failed" if diagnosis.failures else "passed",
+        failures=() if detail else diagnosis.failures,
+        detail=detail,
+        suspicion=diagnosis.fault,
+        seconds=sum(stage.seconds for stage in stages),
+        metrics=metrics,
+        logs=logs,
+        modules=tuple(sorted({module for stage in stages for module in stage.modules})),
+    )
+
+
+def observe_not_ready(version: str, error: NotReadyError, *, on_gpus: bool = False) -> Observation:
+    diagnosis = diagnose_run(error.output)
+    reason = diagnosis.failures[0].headline if diagnosis.failures else diagnosis.untestable
+    return Observation(
+        version=version,
+        outcome="unusable",
+        # `expect` may name an import error, but not the trouble of a setup or of this machine's GPUs.
+        failures=diagnosis.failures if error.lasting else (),
+        detail=f"{error}: {reason}",
+        suspicion=diagnosis.fault or (_NO_GPU if on_gpus else None),
+        lasting=error.lasting,
+        logs={"preparation": error.output.main_log},
+    )
+
+
+def has_passed(stage: Finished) -> bool:
+    return stage.output.exit_code == 0 and diagnose_run(stage.output).untestable is None
+
+
+def _logs(output: RunOutput, prefix: str) -> dict[str, str]:
+    ranks = {f"{prefix}rank{rank}": text for rank, text in output.rank_logs.items()}
+    stacks = "\n".join(f"{name}:\n{stack}" for name, stack in output.stacks.items())
+    main = {prefix + ("launcher" if ranks else "output"): output.main_log}
+    return ranks | main | ({prefix + "stacks": stacks} if stacks else {})

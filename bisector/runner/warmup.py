@@ -1,0 +1,141 @@
+"""Give an environment its bytecode before a time limit counts, and check that it imports its own torch."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from bisector.envs.bytecode import BytecodePool
+from bisector.envs.lock import Lock
+from bisector.envs.venv import Venv
+from bisector.index.names import parse_name
+from bisector.machine import Accelerators
+from bisector.model.cancel import Cancel
+from bisector.model.errors import UnusableBuildError
+from bisector.model.observation import RunOutput
+from bisector.runner.home import Home
+from bisector.runner.launch import NOT_THE_REPRO, Finished, Job
+from bisector.runner.runtimes import Confinement
+from bisector.store.locks import lock
+
+_IMPORT = ""  # the name under which the pool lists the modules of `import torch`
+_PATIENCE = 600.0
+
+
+class NotReadyError(UnusableBuildError):
+    """A step before the repro failed, and left output that says why."""
+
+    def __init__(self, step: str, output: RunOutput, *, lasting: bool) -> None:
+        super().__init__(step)
+        self.output = output
+        self.lasting = lasting  # trying again in a later command would give the same
+
+
+class Warmup:
+    def __init__(self, depot: Home, venv: Venv) -> None:
+        self._depot = depot
+        self._venv = venv
+        self._checked = venv.root / "checked"
+        self._pool = BytecodePool(depot.layout.bytecode, venv.interpreter)
+
+    def warm(self, recipe: Lock, repro_name: str, cancel: Cancel, *, may_check_later: bool) -> None:
+        """With `may_check_later`, the caller must pass its first run to `vouch`, which saves an import of torch."""
+        # The first build compiles nearly everything. Others wait for that, and do not repeat it.
+        first_import = self._depot.layout.lock_file("first-import")
+        with nullcontext() if self._pool.wanted(_IMPORT) else lock(first_import, cancel):
+            if not (self._checked.exists() or (may_check_later and self._pool.wanted(_IMPORT))):
+                self._check(recipe, repro_name, cancel)
+                return
+        self._compile(self._wanted(repro_name), cancel)
+
+    def vouch(self, recipe: Lock, repro_name: str, run: Finished, cancel: Cancel) -> bool:
+        """Raises unless the environment imports its own torch. Returns whether the run counts."""
+        if self._checked.exists():
+            return True
+        if run.torch_versions and all(_is_version_of(recipe, version) for version in run.torch_versions):
+            self._checked.touch()
+        else:
+            self._check(recipe, repro_name, cancel)
+        return run.output.timed_out_after is None  # a slow first import must never pass for a hang
+
+    def learn(self, repro_name: str, modules: Iterable[str], cancel: Cancel) -> None:
+        """After a run: what it imported will be wanted on every other build."""
+        if new := set(modules) - self._pool.wanted(repro_name):
+            self._pool.want(repro_name, new)
+            self._compile(new, cancel)
+
+    def link_overlay(self, site: Path, repro_name: str) -> None:
+        self._pool.link(site, self._wanted(repro_name))
+
+    def check_gpus(self, gpus: Accelerators, cancel: Cancel) -> None:
+        finished = self._run(cancel, gpus=gpus)
+        if finished.output.exit_code != 0:
+            raise NotReadyError("it cannot run a kernel on the GPUs", finished.output, lasting=False)
+
+    def collect_env(self, gpus: Accelerators, cancel: Cancel) -> str | None:
+        job = self._job(
+            [str(self._depot.launcher.agent / "describe.py")],
+            self._venv.root,
+            Confinement((self._venv.root,), gpus=gpus),
+        )
+        output = self._depot.launcher.run(job, cancel).output
+        return output.main_log[max(output.main_log.find("PyTorch version"), 0) :] if output.exit_code == 0 else None
+
+    def _check(self, recipe: Lock, repro_name: str, cancel: Cancel) -> None:
+        lacking = self._pool.link(self._venv.site, self._wanted(repro_name))
+        finished = self._run(cancel, check=True, to_compile=lacking)
+        if finished.output.exit_code != 0:
+            raise NotReadyError(
+                "`import torch` fails", finished.output, lasting=finished.output.timed_out_after is None
+            )
+        imported = " ".join(finished.torch_versions)
+        if not _is_version_of(recipe, imported):
+            raise UnusableBuildError(f"its torch.__version__ is {imported[:60]!r}, not {recipe.torch.version}")
+        self._pool.want(_IMPORT, finished.modules)
+        self._pool.link(self._venv.site, {*lacking, *finished.modules})
+        self._checked.touch()
+
+    def _wanted(self, repro_name: str) -> set[str]:
+        return self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name)
+
+    def _compile(self, modules: set[str], cancel: Cancel) -> None:
+        if lacking := self._pool.link(self._venv.site, modules):
+            self._run(cancel, to_compile=lacking)
+            self._pool.link(self._venv.site, lacking)
+
+    def _run(
+        self, cancel: Cancel, *, check: bool = False, to_compile: Sequence[str] = (), gpus: Accelerators | None = None
+    ) -> Finished:
+        gpus = gpus or Accelerators()
+        request = {
+            "check": check,
+            "compile": [str(self._venv.site / each) for each in to_compile],
+            "gpus": len(gpus.gpus),
+        }
+        with self._depot.workspace.folder() as folder:
+            (folder / "request.json").write_text(json.dumps(request))
+            arguments = [str(self._depot.launcher.agent / "warm.py"), str(folder / "request.json"), str(folder)]
+            job = self._job(arguments, folder, Confinement((self._venv.root,), (folder,), gpus=gpus))
+            finished = self._depot.launcher.run(job, cancel)
+            if finished.output.exit_code == 0:  # else its bytecode may be half written
+                self._pool.take(folder)
+            return finished
+
+    def _job(self, arguments: list[str], cwd: Path, confinement: Confinement) -> Job:
+        return Job(
+            self._venv.interpreter,
+            [str(self._venv.python), *arguments],
+            cwd,
+            _PATIENCE,
+            confinement,
+            path=[self._venv.bin],
+            variables=NOT_THE_REPRO,
+            aliases={str(self._venv.root): "/venv", str(self._depot.launcher.agent): "/bisect"},
+        )
+
+
+def _is_version_of(recipe: Lock, imported: str) -> bool:
+    name = parse_name(recipe.torch.filename)
+    public, _, local = imported.partition("+")
+    # The package index's wheels have no local tag in their names, but torch reports one.
+    return name is not None and public == name.public and not (local and name.local and local.lower() != name.local)
