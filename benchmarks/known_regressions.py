@@ -1,9 +1,10 @@
-"""Bisect every known regression in a folder on real releases, and count the answers: right, range or wrong.
+"""Bisect known regressions on real releases, and count the answers: right, range or wrong.
 
-    python -m benchmarks.corpus FOLDER [CASE...] [-- options of `bisect run`]
+    python -m benchmarks.known_regressions [CASE...] [-- options of `bisect run`]
 
-A case is a subfolder with `repro.yaml` and `expected.json`, which has `status`, `direction`, `before`, `after`, and
-optionally `files` (what the cause must be narrowed to).
+A case is the name of a folder in benchmarks/corpus, or the path of another; by default all of benchmarks/corpus. It
+holds `repro.yaml` and `expected.json`, which has `status`, `direction`, `before`, `after`, and optionally `files` (what
+the cause must be narrowed to).
 """
 
 import json
@@ -17,6 +18,8 @@ from typing import Any
 from packaging.version import Version
 
 Json = dict[str, Any]
+
+CORPUS = Path(__file__).with_name("corpus")
 
 
 def grade(result: Json, expected: Json) -> str:
@@ -49,19 +52,30 @@ def row(name: str, result: Json, outcome: str, seconds: float) -> str:
     return f"| {name} | {answer} | {failure} | {cause} | {runs} | {seconds:.0f} | {outcome} |"
 
 
+def expectation(case: Path) -> Json:
+    expected: Json = json.loads((case / "expected.json").read_text())
+    return expected
+
+
+def find_cases(names: list[str]) -> list[Path]:
+    """In the order of their boundaries, so that a release is still in the cache when the next case needs it."""
+    cases = [CORPUS / name if (CORPUS / name).is_dir() else Path(name) for name in names]
+    if unknown := [case for case in cases if not (case / "expected.json").is_file()]:
+        sys.exit(f"{unknown[0]} is no case. Name a folder of {CORPUS}.\n\n{__doc__}")
+    cases = cases or [path.parent for path in CORPUS.glob("*/expected.json")]
+    return sorted(cases, key=lambda case: (Version(expectation(case)["before"]), case.name))
+
+
 def main(arguments: list[str]) -> int:
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    if split == 0:
-        sys.exit(__doc__)
-    folder, names, options = Path(arguments[0]), arguments[1:split], arguments[split + 1 :]
-    cases = [folder / name for name in names] or sorted(path.parent for path in folder.glob("*/expected.json"))
+    cases, options = find_cases(arguments[:split]), arguments[split + 1 :]
     print("| case | answer | failure | cause | runs | seconds | grade |\n|---|---|---|---|---|---|---|", flush=True)
     grades: Counter[str] = Counter()
     for case in cases:
         started = time.monotonic()
         argv = [sys.executable, "-m", "bisector", "run", str(case / "repro.yaml"), "--json", *options]
         result = json.loads(subprocess.run(argv, stdout=subprocess.PIPE, check=False).stdout)
-        outcome = grade(result, json.loads((case / "expected.json").read_text()))
+        outcome = grade(result, expectation(case))
         grades[outcome] += 1
         print(row(case.name, result, outcome, time.monotonic() - started), flush=True)
     print("\n" + ", ".join(f"{grades[name]} {name}" for name in ("right", "range", "no answer", "wrong")))
