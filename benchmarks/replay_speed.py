@@ -8,8 +8,8 @@ from urllib.parse import quote
 from benchmarks.loops import HEADER, Timing, bisect_run, plain_loop, scratch, show
 from bisector.model.events import ignore
 from bisector.replay.download import download_wheel
-from bisector.replay.history import Replay
-from bisector.replay.plan import Plan, version_of
+from bisector.replay.folder import Replay
+from bisector.replay.plan import ReplayPlan, version_of
 from bisector.replay.wheel import SourceWheel
 from bisector.repro import load_repro
 from tests.support.replay_server import ReplayServer
@@ -44,7 +44,7 @@ def main() -> None:
     with scratch() as folder:
         source = SourceWheel.read(options.wheel or download_wheel("pypi", folder, ignore))
         # The plain loop cannot step round a broken night.
-        replay = Replay(source, dataclasses.replace(Plan.of(60), missing=None, broken=None), folder / "pytorch")
+        replay = Replay(source, dataclasses.replace(ReplayPlan.of(60), missing=None, broken=None), folder / "pytorch")
         for mbit in options.mbit:
             compare(
                 replay, mbit or None, [each for each in options.loops if each != "pip" or not mbit], options.confirm

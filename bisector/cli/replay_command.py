@@ -9,7 +9,7 @@ from bisector.cli.options import with_settings
 from bisector.model.events import Event, Note
 from bisector.model.settings import Settings
 from bisector.replay.folder import ANSWER, INDEX, REPOSITORY, write_replay
-from bisector.replay.plan import DEFAULT_NIGHTS, Plan
+from bisector.replay.plan import DEFAULT_NIGHTS, ReplayPlan
 from bisector.replay.wheel import KNOWN_TO_FIT
 
 _REPRO = "repros/local_state_dict.yaml"  # shipped, so it is found from any folder
@@ -26,7 +26,7 @@ _REPRO = "repros/local_state_dict.yaml"  # shipped, so it is found from any fold
 @with_settings
 def command(folder: Path, wheel: Path | None, nights: int, settings: Settings) -> int:
     """Make an offline nightly history with a known bug, and print the command that bisects it."""
-    plan = Plan.of(nights)
+    plan = ReplayPlan.of(nights)
     folder = folder.expanduser().absolute()
     write_replay(folder, plan, wheel, settings.release_index, _show)
     click.echo(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Entry:
+class DraftEntry:
     """One key of the repro file. The key is always ours; only the value comes from the report."""
 
     key: str
@@ -16,12 +16,12 @@ class Entry:
 @dataclass
 class Draft:
     script: str | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[DraftEntry] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # what the user must supply
     notes: list[str] = field(default_factory=list)
 
     def found(self, key: str, value: object, why: str = "") -> None:
-        self.entries.append(Entry(key, value, why))
+        self.entries.append(DraftEntry(key, value, why))
 
     def guess(self, key: str, value: object, why: str) -> None:
-        self.entries.append(Entry(key, value, why, guessed=True))
+        self.entries.append(DraftEntry(key, value, why, guessed=True))

@@ -1,18 +1,57 @@
-"""Write a whole replay into a folder."""
+"""A replay on disk: its git repository, its wheels, and the answer that a bisection should reach."""
 
 import json
 import shutil
 import tempfile
+from datetime import date
 from pathlib import Path
 
 from bisector.model.errors import MachineError, UsageError
 from bisector.model.events import Listener, Note, ignore
 from bisector.model.units import format_size
+from bisector.replay import changes
 from bisector.replay.download import USUAL_SIZE, download_wheel
-from bisector.replay.history import Replay
-from bisector.replay.plan import Plan
-from bisector.replay.repository import require_git
-from bisector.replay.wheel import SourceWheel
+from bisector.replay.plan import ReplayPlan, nights_of, version_of
+from bisector.replay.repository import require_git, write_repository
+from bisector.replay.wheel import Archive, SourceWheel
+
+
+class Replay:
+    def __init__(self, source: SourceWheel, plan: ReplayPlan, repository: Path) -> None:
+        """Write the history into the new folder `repository`. Wheels are made only when they are asked for."""
+        self.source = source
+        self.plan = plan
+        self.repository = repository
+        self.listing = {source.filename(version_of(day)): day for day in plan.published}  # oldest first
+        base = changes.before_the_bug(source.python)
+        self._backdated = {path: text for path, text in base.items() if text != source.python[path]}
+        self._nights = {night.day: night for night in nights_of(plan, base)}
+        self.hashes = write_repository(repository, base, list(self._nights.values()))
+
+    def wheel(self, day: date) -> Archive:
+        touched = {**self._backdated, **self._nights[day].files}
+        python = {path: text for path, text in touched.items() if path.startswith("torch/") and path.endswith(".py")}
+        return self.source.remake(version_of(day), self.hashes.nightly[day], python)
+
+    def planted(self) -> dict[str, object]:
+        """The answer that a bisection should reach, as JSON."""
+        plan = self.plan
+        culprit = next(commit for commit in self._nights[plan.first_bad].commits if commit.change is changes.CULPRIT)
+        return {
+            "note": "A replay made by `bisect replay`, not PyTorch's history.",
+            "source": self.source.path.name,
+            "first": str(plan.days[0]),
+            "last": str(plan.days[-1]),
+            "day": str(plan.first_bad),
+            "version": version_of(plan.first_bad),
+            "commit": self.hashes.landed[culprit.change],
+            "pr": culprit.pr,
+            "title": culprit.change.title,
+            "files": list(culprit.files),
+            "missing": plan.missing and str(plan.missing),
+            "broken": plan.broken and str(plan.broken),
+        }
+
 
 INDEX = "index"
 REPOSITORY = "pytorch"
@@ -21,7 +60,7 @@ _MARKER = ".bisect-replay"  # written first, so that an interrupted replay can b
 
 
 def write_replay(
-    folder: Path, plan: Plan, wheel: Path | None, release_index: str | None = None, listen: Listener = ignore
+    folder: Path, plan: ReplayPlan, wheel: Path | None, release_index: str | None = None, listen: Listener = ignore
 ) -> None:
     """Without `wheel`, one is downloaded from `release_index`. An earlier replay in `folder` is replaced."""
     require_git()
@@ -44,7 +83,7 @@ def _refuse_foreign(folder: Path, wheel: Path | None) -> None:
         raise UsageError(f"{wheel} lies in the replay that would be replaced. Move it out, or name another folder.")
 
 
-def _claim(folder: Path, plan: Plan, wheel_size: int) -> None:
+def _claim(folder: Path, plan: ReplayPlan, wheel_size: int) -> None:
     needed = wheel_size * (len(plan.published) + 1)  # one more for the repository
     replaced = sum(path.stat().st_size for path in (folder / INDEX).glob("*"))
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -58,7 +97,7 @@ def _claim(folder: Path, plan: Plan, wheel_size: int) -> None:
     (folder / _MARKER).touch()
 
 
-def _write(folder: Path, plan: Plan, source: SourceWheel, listen: Listener) -> None:
+def _write(folder: Path, plan: ReplayPlan, source: SourceWheel, listen: Listener) -> None:
     (folder / ANSWER).unlink(missing_ok=True)
     for name in (INDEX, REPOSITORY):
         if (folder / name).exists():

@@ -1,4 +1,4 @@
-"""Write the story as a git repository shaped like PyTorch's. The same story always gives the same hashes."""
+"""Write the nights as a git repository shaped like PyTorch's. The same nights always give the same hashes."""
 
 import contextlib
 import os
@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from bisector.model.errors import MachineError
-from bisector.replay.changes import Change
-from bisector.replay.story import Commit, Night
+from bisector.replay.changes import ReplayChange
+from bisector.replay.plan import ReplayCommit, ReplayNight
 
 AUTHOR = "torch-bisector replay <replay@example.invalid>"
 _NIGHTLY_TIME = time(7, 30, tzinfo=UTC)
@@ -26,7 +26,7 @@ _ROOT_FILES = {
 class Hashes:
     main: dict[date, str] = field(default_factory=dict)
     nightly: dict[date, str] = field(default_factory=dict)
-    landed: dict[Change, str] = field(default_factory=dict)
+    landed: dict[ReplayChange, str] = field(default_factory=dict)
 
 
 def require_git() -> None:
@@ -34,7 +34,7 @@ def require_git() -> None:
         raise MachineError("A replay has a git history, and git is not installed. Install git and try again.")
 
 
-def write_repository(folder: Path, base: Mapping[str, str], nights: Sequence[Night]) -> Hashes:
+def write_repository(folder: Path, base: Mapping[str, str], nights: Sequence[ReplayNight]) -> Hashes:
     require_git()
     folder.mkdir(parents=True, exist_ok=True)
     _run(folder, "init", "--quiet", "--initial-branch=main")
@@ -93,7 +93,7 @@ class _Importer:
         return answer.decode().strip()
 
 
-def _import(importer: _Importer, base: Mapping[str, str], nights: Sequence[Night]) -> Hashes:
+def _import(importer: _Importer, base: Mapping[str, str], nights: Sequence[ReplayNight]) -> Hashes:
     hashes = Hashes()
     start = datetime.combine(nights[0].day - timedelta(2), _NIGHTLY_TIME)
     head = importer.commit("main", start, "Start the replay from a released wheel's Python", {**base, **_ROOT_FILES})
@@ -109,7 +109,7 @@ def _import(importer: _Importer, base: Mapping[str, str], nights: Sequence[Night
     return hashes
 
 
-def _message(commit: Commit, hashes: Hashes) -> str:
+def _message(commit: ReplayCommit, hashes: Hashes) -> str:
     subject = f"{commit.change.title} (#{commit.pr})"
     link = f"https://github.com/pytorch/pytorch/pull/{commit.pr}"
     if commit.reverts:

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bisector.draft import draft_from_report, render_files, render_summary, snippets
+from bisector.draft import draft_from_report, render_files, render_summary, script
 from bisector.model.errors import UsageError
 from bisector.repro import load_repro
 
@@ -56,8 +56,8 @@ def test_text_with_no_code_and_no_version_gives_the_reason(text):
 @pytest.mark.parametrize("line", ["f(", "x = [1,", "'''", "if x:", "@a", "a \\", " else:", "x = 1"])
 def test_the_text_parsed_grows_with_the_length_alone(monkeypatch, line):
     parsed = []
-    parse = snippets.parse
-    monkeypatch.setattr(snippets, "parse", lambda code: parsed.append(len(code)) or parse(code))
+    parse = script.parse
+    monkeypatch.setattr(script, "parse", lambda code: parsed.append(len(code)) or parse(code))
     text = "import torch\n" + f"{line}\n" * 3000
     draft_from_report(text)
     assert sum(parsed) < 60 * len(text)

@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from bisector.replay.history import Replay
-from bisector.replay.plan import Plan
+from bisector.replay.folder import Replay
+from bisector.replay.plan import ReplayPlan
 from bisector.replay.wheel import SourceWheel
 
 INFO = "torch-2.13.0+cpu.dist-info"
@@ -57,7 +57,7 @@ def make_wheel(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def replay(make_wheel, tmp_path_factory):
-    return Replay(SourceWheel.read(make_wheel()), Plan.of(), tmp_path_factory.mktemp("replay") / "pytorch")
+    return Replay(SourceWheel.read(make_wheel()), ReplayPlan.of(), tmp_path_factory.mktemp("replay") / "pytorch")
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 from bisector.model.errors import MachineError
 from bisector.replay.download import sources
 from bisector.replay.folder import write_replay
-from bisector.replay.plan import Plan
+from bisector.replay.plan import ReplayPlan
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -45,7 +45,7 @@ def test_it_writes_the_replay_and_prints_the_command(bisect_replay, make_wheel, 
 
 def test_it_replaces_an_earlier_replay_and_keeps_the_users_files(bisect_replay, make_wheel, tmp_path):
     folder = tmp_path / "replay"
-    write_replay(folder, Plan.of(12), make_wheel())
+    write_replay(folder, ReplayPlan.of(12), make_wheel())
     (folder / "notes.txt").write_text("mine")
     command = shlex.split(bisect_replay("replay", "--wheel", make_wheel(), "--nights", "9", cwd=tmp_path).stdout)
     assert command[-2:] == ["--bad", "2023-01-19"]
@@ -85,7 +85,7 @@ def test_too_few_nights(bisect_replay, tmp_path):
 def test_a_small_disk_is_noticed_first(make_wheel, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2048))
     with pytest.raises(MachineError, match="has 2 kB free"):
-        write_replay(tmp_path / "replay", Plan.of(), make_wheel())
+        write_replay(tmp_path / "replay", ReplayPlan.of(), make_wheel())
     assert not (tmp_path / "replay").exists()
 
 

@@ -11,8 +11,8 @@ from datetime import date, timedelta
 
 import pytest
 
-from bisector.replay.history import Replay
-from bisector.replay.plan import FEWEST_NIGHTS, Plan, version_of
+from bisector.replay.folder import Replay
+from bisector.replay.plan import FEWEST_NIGHTS, ReplayPlan, version_of
 
 BAD = date(2023, 1, 14)
 GOOD = date(2023, 1, 13)
@@ -34,7 +34,7 @@ def behaviour(folder):
 
 def test_missing_and_broken_days_stay_clear_of_the_boundary_and_the_ends():
     for nights in range(FEWEST_NIGHTS, 200):
-        plan = Plan.of(nights)
+        plan = ReplayPlan.of(nights)
         taken = {plan.days[0], plan.days[-1]} | {plan.first_bad + timedelta(step) for step in (-2, -1, 0, 1)}
         assert len({plan.missing, plan.broken} - taken) == 2
         assert len(plan.published) == nights - 1

@@ -1,6 +1,6 @@
 """Serve a replay on loopback as PyTorch's nightly index serves its wheels, making each on demand.
 
-replay = Replay(SourceWheel.read(wheel), Plan.of(60), tmp_path / "pytorch")
+replay = Replay(SourceWheel.read(wheel), ReplayPlan.of(60), tmp_path / "pytorch")
 with ReplayServer(replay, mbit_per_second=200) as server:
     ...  # --nightly-index server.url --pytorch-repo replay.repository
 """
