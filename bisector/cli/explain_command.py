@@ -11,6 +11,7 @@ from bisector.cli.options import json_option
 from bisector.failure import diagnose_stream
 from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis
+from bisector.repro.files import encoding_of
 
 _PIECE = 256 * 1024
 _MESSAGE_LINES = 8
@@ -32,21 +33,11 @@ def command(log: BinaryIO, as_json: bool) -> int:
 
 def _decoded(log: BinaryIO) -> Iterator[str]:
     piece = log.read(_PIECE)
-    decoder = codecs.getincrementaldecoder(_encoding(piece[:4096]))(errors="replace")
+    decoder = codecs.getincrementaldecoder(encoding_of(piece[:4096], "utf_8"))(errors="replace")
     while piece:
         yield decoder.decode(piece)
         piece = log.read(_PIECE)
     yield decoder.decode(b"", final=True)
-
-
-def _encoding(start: bytes) -> str:
-    """PowerShell writes UTF-16, and a cut-out part of such a file has no byte order mark."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if abs(even - odd) > len(start) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
 
 
 def _document(diagnosis: Diagnosis) -> dict[str, object]:

@@ -5,10 +5,12 @@ from bisector.draft.folder import TEMPLATE, render_files, render_summary, write_
 from bisector.draft.model import Draft, DraftEntry
 from bisector.draft.report import read_report
 
+Entry = DraftEntry
+
 __all__ = [
     "TEMPLATE",
     "Draft",
-    "DraftEntry",
+    "Entry",
     "draft_from_report",
     "read_report",
     "render_files",

@@ -12,7 +12,7 @@ from bisector.failure import diagnose_log
 from bisector.model.errors import UsageError
 from bisector.model.failure import Failure, MachineFault
 from bisector.model.observation import Diagnosis
-from bisector.repro.scalars import MAX_COUNT
+from bisector.repro.values import MAX_COUNT
 
 
 def draft_from_report(report: str, source: str = "The report") -> Draft:

@@ -5,9 +5,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from markdown_it import MarkdownIt
+
 from bisector.model.errors import UsageError
 from bisector.model.units import format_size
-from bisector.repro.text import decode, read_text
+from bisector.repro.files import decode, read_text
 
 MAX_BYTES = 2**20
 
@@ -15,7 +17,14 @@ _COLOURS = re.compile(r"[\x1b\ufffd]\[[0-9;]{0,20}[A-Za-z]")
 _UNSEEN = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
-_FENCE = re.compile(r"(?:[-*] |\d\. )?(`{3,}+|~{3,}+(?=\w*$))(.*)")
+# Ways of fencing that people use and Markdown does not allow, each with its mend.
+_LOOSE_FENCES = (
+    (r"^[ \t]*(?:[-*] |\d\. )?(```|~{3,}+\w*[ \t]*$)", r"\1"),  # indented, or in a list
+    (r"^`{3,}+(.*[^`\n])`{3,}+[ \t]*$", r"\1"),  # opened and closed on one line
+    (r"^(`{3,}+)(?![ \t]*+[\w+-]*+(?: \w+=\S+)?[ \t]*$)", "\\1\n"),  # content on the opening line
+    (r"^((?:[^`\n]|``?+(?!`))++)(`{3,}+)[ \t]*$", "\\1\n\\2"),  # a fence at the end of a line
+    (r"^[ \t]*+(?=~{3,}+(?!\w*[ \t]*$))", "    "),  # no fence, but the marks under a line of a traceback
+)
 _TEMPLATE_HEADING = re.compile(r"(?i)(describe the bug|bug|(issue )?description|bug report|summary|to reproduce)\W*")
 
 
@@ -57,24 +66,17 @@ def _without_html_comments(text: str) -> str:
 
 
 def split_blocks(text: str) -> list[Block]:
+    for pattern, mended in _LOOSE_FENCES:
+        text = re.sub(pattern, mended, text, flags=re.MULTILINE)
+    lines = text.split("\n")
     blocks: list[Block] = []
-    lines: list[str] = []
-    fence = language = ""
-    for line in text.split("\n"):
-        opening = None if fence else _FENCE.match(line.strip())
-        if opening and opening[2].endswith("```"):
-            lines.append(opening[2].strip("`"))
-        elif opening:
-            blocks.append(Block(tuple(lines), fenced=False))
-            fence, info = opening[1], opening[2].strip()
-            # People often start the content on the fence's own line.
-            language, lines = (info.lower(), []) if re.fullmatch(r"[\w+-]*( \w+=\S+)?", info) else ("", [opening[2]])
-        elif fence and line.rstrip().endswith(fence) and (fence[0] == "`" or line.strip() == fence):
-            blocks.append(Block((*lines, line.rstrip().rstrip(fence[0])), True, language))
-            fence, lines = "", []
-        else:
-            lines.append(line)
-    return [*blocks, Block(tuple(lines), bool(fence), language if fence else "")]
+    position = 0
+    for token in MarkdownIt("zero").enable(["code", "fence"]).disable("inline").parse(text):
+        if token.type == "fence" and token.map:
+            blocks.append(Block(tuple(lines[position : token.map[0]]), fenced=False))
+            blocks.append(Block(tuple(token.content.split("\n")), True, token.info.strip().lower()))
+            position = token.map[1]
+    return [*blocks, Block(tuple(lines[position:]), fenced=False)]
 
 
 def title_of(blocks: list[Block]) -> str | None:

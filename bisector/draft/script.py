@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from bisector.draft.model import Draft
 from bisector.draft.report import Block
+from bisector.repro.stages import never_run
 
 _PROMPT = re.compile(r"\s*+(?:>>>|In \[\d*\]:)(?: |$)")
 _MORE_PROMPT = re.compile(r"\s*+\.\.\.:?(?: |$)")
@@ -318,6 +319,8 @@ def _with_companions(pieces: Sequence[tuple[Snippet, _Names]], main: int) -> lis
 def _check(draft: Draft, script: str) -> None:
     if isinstance(error := parse(script), SyntaxError):
         draft.missing.append(f"valid Python: the script does not parse ({error.msg}). Mend it")
+    if never_run(script) == "functions":
+        draft.missing.append("a call: the script only defines functions. Call one at its end")
     names = _names(script)
     if names.undefined:
         draft.missing.append(f"the rest of the code: it is a fragment that never defines {_some(names.undefined)}")

@@ -1,35 +1,25 @@
 """Durations and sizes, as people write and read them."""
 
+import math
 import re
-
-_SECONDS = {
-    **dict.fromkeys(("ms",), 0.001),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), 86400.0),
-}
-_NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
 
 
 def parse_duration(text: str) -> float:
     """Seconds in "90", "90s", "2 min" or "1h30m"."""
-    compact = text.strip().lower()
-    seconds = 0.0
-    if re.fullmatch(_NUMBER, compact):
-        seconds = float(compact)
-    elif re.fullmatch(rf"(?:{_NUMBER}\s*[a-z]+\s*){{1,4}}", compact):
-        parts = re.findall(rf"({_NUMBER})\s*([a-z]+)", compact)
-        if all(unit in _SECONDS for _, unit in parts):
-            seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
-    if seconds <= 0:
+    import pytimeparse2  # here, because most commands only format
+
+    # Part by part, so that they may come in any order. 1:30 is refused: it may be minutes or hours.
+    parts = re.split(r"(?<=[a-z])(?=\s*+[\d.]++\s*[a-z])", text.lower())
+    each = [pytimeparse2.parse(part.strip()) for part in parts]
+    seconds = 0 if ":" in text or None in each else sum(each)
+    if not 0 < seconds < math.inf:
         raise ValueError(f"{text!r} is not a duration. Write it like 90s, 2 min or 1h30m.")
-    return seconds
+    return float(seconds)
 
 
 def parse_size(text: str) -> int:
     """Bytes in "64m", "8 GB" or "1.5GiB". Units are powers of 1024, as for Docker."""
-    match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])i?)?b?", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?)\s*(?:([kmgt])i?)?b?", text.strip().lower())
     size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
     if size <= 0:
         raise ValueError(f"{text!r} is not a size. Write it like 64m or 8g.")

@@ -1,15 +1,17 @@
-"""A YAML file as a tree of `Value`s, within fixed limits."""
+"""A YAML file as a tree that keeps its line numbers, within fixed limits."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from bisector.model.errors import UsageError
-from bisector.repro.text import read_text
-from bisector.repro.value import Value, quoted
+from bisector.repro.files import read_text
+from bisector.repro.values import quoted
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 16
@@ -28,7 +30,57 @@ _SYNTAX_MENDS = (
 )
 
 
-def read_document(path: Path) -> Value:
+class NullText(str):
+    """A null as it was spelled. It leaves a key out, but is text in `env` and `args`."""
+
+
+@dataclass(frozen=True)
+class YamlNode:
+    """What the user wrote, and where. Scalars stay text until their key is known, so 2.10 never becomes 2.1."""
+
+    data: "str | list[YamlNode] | dict[str, YamlNode]"
+    place: str  # "repro.yaml:3", or a flag
+    key: str = ""  # the key that it stands under
+    is_null: bool = False
+
+    def fault(self, message: str) -> UsageError:
+        return UsageError(": ".join(part for part in (self.place, self.key, message) if part))
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Report a ValueError as a fault at this place."""
+        try:
+            yield
+        except ValueError as error:
+            raise self.fault(str(error)) from None
+
+    def at(self, *steps: str | int) -> "YamlNode":
+        """The entry that these keys and indexes lead to, or the nearest one above it: the best place to point at."""
+        value = self
+        for step in steps:
+            if isinstance(value.data, dict) and isinstance(step, str):
+                value = value.data.get(step, value)
+            elif isinstance(value.data, list) and isinstance(step, int):
+                value = value.data[step]
+        return value
+
+    def plain(self) -> object:
+        if isinstance(self.data, dict):
+            return {key: value.plain() for key, value in self.data.items()}
+        if isinstance(self.data, list):
+            return [value.plain() for value in self.data]
+        return NullText(self.data) if self.is_null else self.data
+
+    @staticmethod
+    def from_flag(flag: str, given: object) -> "YamlNode":
+        if isinstance(given, list | tuple):
+            return YamlNode([YamlNode.from_flag(flag, item) for item in given], flag)
+        if isinstance(given, Mapping):
+            return YamlNode({str(key): YamlNode.from_flag(flag, item) for key, item in given.items()}, flag)
+        return YamlNode(str(given), flag, is_null=given is None)
+
+
+def read_document(path: Path) -> YamlNode:
     text = _unpasted(read_text(path, MAX_BYTES))
     try:
         return _Composer(path, text).document()
@@ -62,19 +114,19 @@ class _Composer:
     def __init__(self, path: Path, text: str) -> None:
         self._path = path
         self._events = yaml.parse(text, Loader=yaml.BaseLoader)
-        self._anchors: dict[str, tuple[Value, int]] = {}
+        self._anchors: dict[str, tuple[YamlNode, int]] = {}
         self._count = 0
 
-    def document(self) -> Value:
+    def document(self) -> YamlNode:
         starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
         documents = [self._value(next(self._events), "", 0) for _ in starts]
         filled = [document for document in documents if not document.is_null]
         if len(filled) > 1:
             raise filled[1].fault("a second YAML document starts here. Give it a file of its own, or remove the ---.")
-        return filled[0] if filled else Value({}, f"{self._path}:1")
+        return filled[0] if filled else YamlNode({}, f"{self._path}:1")
 
-    def _value(self, event: Any, key: str, depth: int) -> Value:
-        here = Value("", f"{self._path}:{event.start_mark.line + 1}", key)
+    def _value(self, event: Any, key: str, depth: int) -> YamlNode:
+        here = YamlNode("", f"{self._path}:{event.start_mark.line + 1}", key)
         if depth > MAX_DEPTH:
             raise here.fault(f"this is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
         if isinstance(event, yaml.AliasEvent):
@@ -93,26 +145,26 @@ class _Composer:
             self._anchors[event.anchor] = value, self._count - count_before
         return value
 
-    def _alias(self, anchor: str, here: Value) -> Value:
+    def _alias(self, anchor: str, here: YamlNode) -> YamlNode:
         if anchor not in self._anchors:
             raise here.fault(f"the alias {quoted('*' + anchor)} names no finished anchor above it. {_QUOTE_IT}")
         value, count = self._anchors[anchor]
         self._spend(count, here)
         return replace(value, place=here.place, key=here.key)
 
-    def _spend(self, count: int, here: Value) -> None:
+    def _spend(self, count: int, here: YamlNode) -> None:
         self._count += count
         if self._count > MAX_VALUES:
             raise here.fault(f"the file passes the limit of {MAX_VALUES} values, aliases expanded. Shorten it.")
 
-    def _sequence(self, key: str, depth: int) -> list[Value]:
+    def _sequence(self, key: str, depth: int) -> list[YamlNode]:
         items = []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             items.append(self._value(event, key, depth))
-        return items
+        return [item for item in items if item.data or not item.is_null]
 
-    def _mapping(self, depth: int) -> dict[str, Value]:
-        entries: dict[str, Value] = {}
+    def _mapping(self, depth: int) -> dict[str, YamlNode]:
+        entries: dict[str, YamlNode] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._value(event, "", depth)
             if not isinstance(key.data, str):
@@ -125,7 +177,7 @@ class _Composer:
         return _merged(entries)
 
 
-def _merged(entries: dict[str, Value]) -> dict[str, Value]:
+def _merged(entries: dict[str, YamlNode]) -> dict[str, YamlNode]:
     """Apply YAML's merge key: own entries win, then earlier bases."""
     merge = entries.pop("<<", None)
     if merge is None:

@@ -1,66 +1,82 @@
-"""Load a repro: the file, then the flags over it, then the checks that span several keys."""
+"""Load a repro or a nightly config: the file, then the flags over it, then the checks that span several keys."""
 
+import itertools
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from bisector.model.build import BuildSpec
-from bisector.repro.bundle import Bundle
-from bisector.repro.document import read_document
-from bisector.repro.keys import REPRO
-from bisector.repro.model import Mount, Repro
-from bisector.repro.sources import anchored, exists, find_repro, suggestion
+from bisector.repro.document import YamlNode, read_document
+from bisector.repro.files import (
+    YAML_SUFFIXES,
+    Bundle,
+    anchored,
+    exists,
+    expand,
+    find_repro,
+    find_shipped,
+    repro_in,
+    suggestion,
+)
+from bisector.repro.keys import ConfigKeys, MatrixKeys, ReproKeys
+from bisector.repro.model import Cell, Mount, NightlyConfig, Repro
 from bisector.repro.stages import LAUNCH_KEYS, read_stages
-from bisector.repro.value import Value, quoted
+from bisector.repro.values import quoted
 
 
 def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProxyType({})) -> Repro:
     """Read a YAML file, a script, a folder or a shipped repro. `overrides` holds the flags' values by key."""
     path = find_repro(source)
     document = _with_overrides(_document(path), overrides)
-    given = REPRO.read(document)
-    bundle = Bundle(path.parent, confined=given.get("untrusted", False))
-    stages = read_stages(given, document, bundle)
-    extra_files = {name for entry in given.get("files", ()) for name in bundle.add_entry(*entry)}
+    keys = ReproKeys.read(document)
+    bundle = Bundle(path.parent, confined=bool(keys.untrusted))
+    stages = read_stages(keys, document, bundle)
+    for written, at in _placed(keys.files, document.at("files")):
+        with at.located():
+            bundle.add_entry(written)
     defaults: dict[str, Any] = {"name": path.stem, "gpus": max(stage.nproc for stage in stages)}
     derived: dict[str, Any] = {
         "stages": stages,
         "files": dict(sorted(bundle.files.items())),
         "executables": frozenset(bundle.executables),
-        "extra_files": tuple(sorted(extra_files)),
-        "mounts": _mounts(given.get("mounts", ()), path.parent),
+        "extra_files": tuple(sorted(bundle.extra_files)),
+        "mounts": _mounts(_placed(keys.mounts, document.at("mounts")), path.parent),
     }
-    plain = {key: value for key, value in given.items() if key not in LAUNCH_KEYS}
+    plain = {key: value for key, value in keys.given().items() if key not in LAUNCH_KEYS}
     repro = Repro(path=path, **(defaults | plain | derived))
     _check_consistent(repro, document)
     return replace(repro, device="cpu") if repro.gpus == 0 else repro
 
 
-def _document(path: Path) -> Value:
+def _document(path: Path) -> YamlNode:
     if path.suffix.lower() == ".py":
-        return Value({"script": Value(str(path), str(path))}, str(path))
+        return YamlNode({"script": YamlNode(str(path), str(path))}, str(path))
     document = read_document(path)
-    if document.child("repros") is not document:
-        raise document.child("repros").fault("this is a nightly config, not a repro. Run it with `bisect nightly`.")
+    if document.at("repros") is not document:
+        raise document.at("repros").fault("this is a nightly config, not a repro. Run it with `bisect nightly`.")
     return document
 
 
-def _with_overrides(document: Value, overrides: Mapping[str, object]) -> Value:
+def _with_overrides(document: YamlNode, overrides: Mapping[str, object]) -> YamlNode:
     if not isinstance(document.data, dict):
         return document
     flags = {
-        key: Value.from_flag(f"--{key.replace('_', '-')}", given)
+        key: YamlNode.from_flag(f"--{key.replace('_', '-')}", given)
         for key, given in overrides.items()
         if given not in (None, (), [])
     }
     return replace(document, data=document.data | flags)
 
 
-def _mounts(entries: tuple[tuple[str, Value], ...], base: Path) -> tuple[Mount, ...]:
+def _placed(entries: Sequence[str] | None, node: YamlNode) -> list[tuple[str, YamlNode]]:
+    return [(entry, node.at(index)) for index, entry in enumerate(entries or ())]
+
+
+def _mounts(entries: list[tuple[str, YamlNode]], base: Path) -> tuple[Mount, ...]:
     mounts: dict[str, Mount] = {}
     for written, at in entries:
         mount = _mount(written, at, base)
@@ -69,7 +85,7 @@ def _mounts(entries: tuple[tuple[str, Value], ...], base: Path) -> tuple[Mount, 
     return tuple(mounts.values())
 
 
-def _mount(written: str, at: Value, base: Path) -> Mount:
+def _mount(written: str, at: YamlNode, base: Path) -> Mount:
     if written.endswith(":rw"):
         raise at.fault("mounts are read-only. Remove ':rw', and write to the working folder.")
     source, target = written.removesuffix(":ro"), ""
@@ -84,9 +100,9 @@ def _mount(written: str, at: Value, base: Path) -> Mount:
     return Mount(path.resolve(), target)
 
 
-def _check_consistent(repro: Repro, document: Value) -> None:
+def _check_consistent(repro: Repro, document: YamlNode) -> None:
     def contradiction(key: str, other: str, what: str, mend: str) -> Exception:
-        return document.child(key).fault(f"{what} (see also `{other}`, {document.child(other).place}). {mend}")
+        return document.at(key).fault(f"{what} (see also `{other}`, {document.at(other).place}). {mend}")
 
     if repro.good and _same_build(repro.good, repro.bad):
         raise contradiction("good", "bad", f"good and bad are the same build, {repro.bad}", "Name two different ones.")
@@ -102,3 +118,51 @@ def _check_consistent(repro: Repro, document: Value) -> None:
 
 def _same_build(good: BuildSpec, bad: BuildSpec) -> bool:
     return good.date == bad.date and (good.date is not None or good.version == bad.version)
+
+
+def load_config(path: str | Path) -> NightlyConfig:
+    """The repros are found but not loaded, so that a fault in one does not stop the others."""
+    path = anchored(str(path), Path.cwd())
+    document = read_document(path)
+    keys = ConfigKeys.read(document)
+    repros = {found for entry in _placed(keys.repros, document.at("repros")) for found in _repros(*entry, config=path)}
+    if not repros:
+        raise document.at("repros").fault("this is empty. Name repro files, folders, globs or shipped repros.")
+    matrix = keys.matrix or MatrixKeys()
+    pairs = itertools.product(matrix.variant or [None], matrix.python or [None])
+    given: dict[str, Any] = keys.given() | {
+        "repros": tuple(sorted(repros)),
+        "cells": tuple(dict.fromkeys(itertools.starmap(Cell, pairs))),
+    }
+    given.pop("matrix", None)
+    for key in ("site", "junit"):
+        if key in given:
+            given[key] = _output(given[key], document.at(key), base=path.parent, folder=key == "site")
+    return NightlyConfig(path=path, **given)
+
+
+def _repros(written: str, at: YamlNode, *, config: Path) -> list[Path]:
+    found = [path for match in expand(written, config.parent) for path in _repros_at(match) if path != config]
+    if not found and (shipped := find_shipped(written)):
+        return [shipped]
+    if not found:
+        hint = suggestion(anchored(written, config.parent))
+        raise at.fault(f"{quoted(written)} matches no repro. Paths start at {config.parent}.{hint}")
+    # A wide glob takes in the scripts of the YAML files too.
+    return [path for path in found if path.suffix in YAML_SUFFIXES] or found
+
+
+def _repros_at(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif single := repro_in(path):
+        yield single
+    else:
+        yield from (file for suffix in YAML_SUFFIXES for file in path.glob(f"[!.]*{suffix}"))
+
+
+def _output(written: str, at: YamlNode, *, base: Path, folder: bool) -> Path:
+    path = anchored(written, base)
+    if path.exists() and path.is_dir() != folder:
+        raise at.fault(f"{path} is {'a file. Name a folder' if folder else 'a folder. Name a file'}.")
+    return path

@@ -4,17 +4,16 @@ import json
 import sys
 from pathlib import Path
 
-from bisector.repro.keys import CONFIG, REPRO
-
-_FILES = {
-    "repro.schema.json": ("torch-bisector repro", REPRO),
-    "nightly.schema.json": ("torch-bisector nightly config", CONFIG),
-}
+from bisector.repro.keys import ConfigKeys, ReproKeys
 
 
 def write_schemas(folder: Path) -> None:
-    for name, (title, form) in _FILES.items():
-        schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": title, **form.schema}
+    for name, keys in (("repro.schema.json", ReproKeys), ("nightly.schema.json", ConfigKeys)):
+        schema = {
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            **keys.model_json_schema(ref_template="#/definitions/{model}"),
+        }
+        schema["definitions"] = schema.pop("$defs")  # the name in draft 7, which editors know best
         (folder / name).write_text(json.dumps(schema, indent=2) + "\n", encoding="utf-8")
 
 

@@ -45,6 +45,9 @@ def test_forms(text, expected):
     [
         ("01/02/2023", "ambiguous.*2023-01-02 or 2023-02-01"),
         ("2023-02-30", "no day of the calendar"),
+        ("2023-13-01", "no day of the calendar"),
+        ("Feb 30 2023", "no day of the calendar"),
+        ("Jan 2023", "names no build"),
         ("2.5.0a0+git1234", "source build"),
         ("2.5.0.dev1", "no date"),
         ("2", "names no build"),

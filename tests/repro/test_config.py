@@ -17,6 +17,11 @@ def load(tmp_path):
     return load
 
 
+def test_blank_repros_are_refused(load):
+    with pytest.raises(UsageError, match="repros: this is empty"):
+        load("repros: ' '")
+
+
 def test_every_key(load, tmp_path):
     config = load("""
 repros: [r/*.yaml, r/a.yaml, parameter_state]

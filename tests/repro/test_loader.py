@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from bisector.model.errors import UsageError
 from bisector.model.failure import Expectation
-from bisector.repro import Metric, Mount, Stage, bundle, load_repro, shipped_repros
-from bisector.repro.keys import REPRO
+from bisector.repro import Metric, Mount, Stage, load_repro, shipped_repros
+from bisector.repro.keys import ReproKeys
 
 
 @pytest.fixture
@@ -46,6 +46,7 @@ def test_defaults(load):
         ("python: cp39", "python", "3.9"),
         ("timeout: 90", "timeout", 90),
         ("timeout: 2 min", "timeout", 120),
+        ("timeout: 30s 1.5m", "timeout", 120),
         ("shm_size: 64m", "shm_size", 2**26),
         ("variant: CUDA 12.6", "variant", "cu126"),
         ("flaky: Yes", "flaky", True),
@@ -85,6 +86,12 @@ def test_files_as_editors_save_them(load, encoding, newline, wrap):
         ("nproc-per-node: 2", "Did you mean 'nproc'"),
         ("script: a.py", r"repeated \(first on line 1\)"),
         ("code: pass", "`script` already says"),
+        ("nnodes_of_mine: 2", "unknown key 'nnodes_of_mine'. The keys are"),
+        ("timeout: 1:30", "not a duration"),
+        ("memory: 10 min", "not a size"),
+        ("device: tpu", "'tpu' is unknown. Write 'auto', 'cpu' or 'cuda'"),
+        ("flaky: maybe", "neither true nor false"),
+        ("env: {A=hunter2}", "(?<=2: )env: 'A=…' is not a variable"),
         ("nproc: 0", "whole number"),
         ("nproc: [1, 2]", "one value"),
         ("good: 01/02/2023", "ambiguous"),
@@ -121,6 +128,18 @@ def test_files_as_editors_save_them(load, encoding, newline, wrap):
 def test_a_fault_names_file_line_and_mend(load, line, words):
     with pytest.raises(UsageError, match=f"bug.yaml:2: .*{words}"):
         load(f"script: a.py\n{line}\n")
+
+
+def test_a_fault_deep_in_a_list_names_its_own_line(load):
+    with pytest.raises(UsageError, match=r"bug.yaml:5: nproc: 'two'"):
+        load("stages:\n  - script: a.py\n  -\n  - script: a.py\n    nproc: two")
+
+
+@pytest.mark.parametrize("text", ["é", "±÷ µs", "ÀÉÎÕÜ", "“größe” €"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("end", ["", "\n", "\n\x1a", "\n\0\0\0"])
+def test_short_files_keep_their_letters(load, text, encoding, end):
+    assert load(f"code: pass\nname: {text}{end}".encode(encoding)).name == text
 
 
 def test_a_huge_file_is_refused(load):
@@ -173,7 +192,7 @@ def test_files_that_cannot_be_taken(load, folder, monkeypatch):
     for files, words in [("pipe", "not a regular file"), ("[outside.py, ../outside.py]", "both be called")]:
         with pytest.raises(UsageError, match=words):
             load(f"script: a.py\nfiles: {files}")
-    monkeypatch.setattr(bundle, "MAX_BYTES", 10)
+    monkeypatch.setattr("bisector.repro.files.MAX_BYTES", 10)
     with pytest.raises(UsageError, match="under `mounts`"):
         load("script: a.py\nfiles: data")
 
@@ -198,7 +217,7 @@ WORDS = st.sampled_from(["a.py", "2.4", "1", "[", "]", "{", "}", "name: ", ", ",
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
-@given(st.sampled_from(list(REPRO.schema["properties"])), st.lists(WORDS | st.text(max_size=3), max_size=6))
+@given(st.sampled_from(list(ReproKeys.model_fields)), st.lists(WORDS | st.text(max_size=3), max_size=6))
 def test_any_value_loads_or_is_a_usage_error(tmp_path_factory, key, words):
     path = tmp_path_factory.mktemp("any") / "repro.yaml"
     path.write_text(f"code: pass\nuntrusted: true\n{key}: {''.join(words)}", encoding="utf-8")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from bisector.repro import shipped_repros
-from bisector.repro.keys import CONFIG, REPRO
+from bisector.repro.keys import ConfigKeys, ReproKeys
 from bisector.repro.schemas import write_schemas
 
 ROOT = Path(__file__).parents[2]
@@ -54,6 +54,6 @@ def test_shipped_repros_are_accepted():
 
 
 def test_the_reference_names_every_key():
-    for form, name in ((REPRO, "repro-files.md"), (CONFIG, "every-night.md")):
+    for form, name in ((ReproKeys, "repro-files.md"), (ConfigKeys, "every-night.md")):
         page = (ROOT / "docs" / name).read_text()
-        assert [key for key in form.schema["properties"] if f"`{key}`" not in page] == []
+        assert [key for key in form.model_fields if f"`{key}`" not in page] == []
