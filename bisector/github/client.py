@@ -1,16 +1,54 @@
-"""The calls for one repository's issues, on GitHub or Gitea."""
+"""The calls for one repository's issues, on GitHub or Gitea, and the ways to name an issue."""
 
 import functools
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
-from bisector.github.refusal import LockedError, RefusedError
-from bisector.github.target import Target, parse_target
-from bisector.github.transport import Json, Reply, Sleep, Transport, configured_api, configured_token
+from bisector.github.transport import (
+    Json,
+    LockedError,
+    MissingError,
+    RefusedError,
+    Reply,
+    Transport,
+    configured_api,
+    configured_token,
+)
+from bisector.index.http import Sleep
 from bisector.model.errors import MachineError, UsageError
 
+_NAME = r"(?!\.\.?(?:[/#]|$))[\w.-]{1,100}"
+_REPO = rf"{_NAME}/{_NAME}"
+_NUMBER = r"[1-9]\d{0,11}"
 _ACTIONS_ACCOUNT = "github-actions[bot]"
+_ADDRESS = re.compile(
+    rf"https?://(?P<host>[\w.-]+)(?::\d+)?(?:/[^\s?#]*)?/(?P<repo>{_REPO})"
+    rf"/(?:issues|pulls?)/(?P<number>{_NUMBER})(?:[/?#]\S*)?",
+    re.ASCII,
+)
+_PUBLIC_HOSTS = {"github.com", "www.github.com", "api.github.com"}
+_PATIENCE = 30  # somebody is waiting at a prompt
+
+
+@dataclass(frozen=True)
+class Target:
+    repo: str  # "owner/name"
+    number: int | None = None  # an issue to comment on; None opens one
+
+    def __str__(self) -> str:
+        return self.repo if self.number is None else f"{self.repo}#{self.number}"
+
+
+def parse_target(text: str) -> Target:
+    match = re.fullmatch(rf"({_REPO})(?:#({_NUMBER}))?", text.strip(), re.ASCII)
+    if not match:
+        raise UsageError(
+            f"{text!r} is not a place to post. Write OWNER/REPO to open an issue, or OWNER/REPO#N to comment on one."
+        )
+    return Target(match[1], int(match[2]) if match[2] else None)
 
 
 @dataclass(frozen=True)
@@ -101,7 +139,7 @@ class GitHub:
         wanted = self._label_ids(labels) if labels and self._is_gitea else list(labels)
         fields: Json = {"title": title, "body": body, **({"labels": wanted} if wanted else {})}
         try:
-            reply = self.transport.call_once("POST", f"{self._url}/issues", f"open an issue in {self.repo}", fields)
+            reply = self.transport.call("POST", f"{self._url}/issues", f"open an issue in {self.repo}", fields)
         except RefusedError as error:
             if wanted and "label" in str(error).lower():
                 return self.create_issue(title, body, ())
@@ -127,9 +165,7 @@ class GitHub:
     def create_comment(self, issue: Issue, body: str) -> Comment:
         """Sent once: after a NoReplyError, the comment may exist."""
         action = f"comment on {self.repo}#{issue.number}"
-        return _comment(
-            self.transport.call_once("POST", f"{issue.api_url}/comments", action, {"body": body}).data, issue
-        )
+        return _comment(self.transport.call("POST", f"{issue.api_url}/comments", action, {"body": body}).data, issue)
 
     def change_comment(self, comment: Comment, body: str) -> None:
         self.transport.call("PATCH", comment.api_url, f"edit a comment in {self.repo}", {"body": body})
@@ -142,7 +178,7 @@ class GitHub:
 
     def _app_account(self) -> str:
         """REST will not name an app's token, such as a workflow's. GraphQL does."""
-        url = f"{self.transport.base.removesuffix('/v3')}/graphql"
+        url = self.transport.graphql
         try:
             reply = self.transport.call("POST", url, "name the token's account", {"query": "{ viewer { login } }"})
             return str(reply.data["data"]["viewer"]["login"]).removesuffix("[bot]") + "[bot]"
@@ -184,3 +220,32 @@ def _comment(data: Json, issue: Issue) -> Comment:
 
 def _body(data: Json) -> str:
     return str(data.get("body") or "").replace("\r\n", "\n").strip()
+
+
+def read_issue(url: str) -> str:
+    """The title, a blank line and the body. Only the API in GITHUB_API_URL is ever asked."""
+    match = _ADDRESS.fullmatch(url.strip())
+    if not match:
+        raise UsageError(f"{url!r} is not an issue's address. Write it like https://github.com/OWNER/REPO/issues/123.")
+    transport = Transport(configured_api(), configured_token(), patience=_PATIENCE)
+    host, api_host = match["host"].lower(), urlsplit(transport.base).hostname
+    if host not in _PUBLIC_HOSTS and api_host not in (host, f"api.{host}"):
+        raise UsageError(
+            f"That issue is on {host}, but the API in use is {transport.base}. Set GITHUB_API_URL to that host's API, "
+            "or save the issue's text in a file and name the file."
+        )
+    try:
+        issue = _fetch(match["repo"], int(match["number"]), transport)
+    except MissingError as error:
+        raise UsageError(str(error)) from None
+    return f"{issue.title}\n\n{issue.body}\n"
+
+
+def _fetch(repo: str, number: int, transport: Transport) -> Issue:
+    try:
+        return GitHub(repo, transport).issue(number)
+    except RefusedError as error:
+        if error.status != 401:
+            raise
+    # An expired token is refused even where none is needed.
+    return GitHub(repo, Transport(transport.base, None, patience=_PATIENCE)).issue(number)

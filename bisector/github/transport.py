@@ -1,33 +1,34 @@
-"""Requests to one API: authentication, redirects, paging, rate limits and retries."""
+"""Requests to one API: authentication, redirects, paging, rate limits, and what a refusal means."""
 
+import email.utils
+import functools
 import itertools
 import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
 import requests
 
-from bisector.github.refusal import rate_limit_wait, refusal
+from bisector.index.http import SERVER_ERRORS, Sleep, describe, open_session, retrying
 from bisector.model.errors import MachineError, UnreachableError, UsageError
 from bisector.model.units import format_duration
 
 Json = dict[str, Any]
-Sleep = Callable[[float], None]
 
 DEFAULT_API = "https://api.github.com"
 _HEADERS = {
     "Accept": "application/vnd.github+json",
-    "User-Agent": "torch-bisector",
     "X-GitHub-Api-Version": "2022-11-28",
 }
 _TIMEOUTS = (10, 30)
 _RETRY_WAITS = (1, 2, 4)
 _MOST_LIMIT_WAITS = 6
+_SECONDARY_WAIT = 60.0
 _MOST_REDIRECTS = 5
 _SECONDS_BETWEEN_WRITES = 1.0
 _SHORTEST_SECRET = 8  # masking a shorter one would garble ordinary words
@@ -37,6 +38,22 @@ log = logging.getLogger(__name__)
 
 class NoReplyError(UnreachableError):
     """No answer, or a server error: the request may have been carried out all the same."""
+
+
+class RefusedError(MachineError):
+    """GitHub understood the request and did not carry it out."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class MissingError(RefusedError):
+    """Deleted, never there, or hidden from this token."""
+
+
+class LockedError(RefusedError):
+    """The issue takes no comments from this account."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +85,11 @@ class Transport:
         self.sleep = sleep
         self._token = token
         self._patience = patience
-        self._session = requests.Session()
+        self.graphql = f"{self.base.removesuffix('/v3')}/graphql"
+        # A POST that may have arrived is never repeated, unless it is a query. `other` errors can follow the sending.
+        adapter = functools.partial(retrying, _RETRY_WAITS, sleep, status_forcelist=SERVER_ERRORS, other=0)
+        self._session = open_session(adapter(allowed_methods=("GET", "PATCH")))
+        self._session.mount(self.graphql, adapter(allowed_methods=("POST",)))
         self._session.headers.update(_HEADERS)
         self._wrote_at = float("-inf")
 
@@ -76,16 +97,7 @@ class Transport:
         return text.replace(self._token, "***") if self._token and len(self._token) >= _SHORTEST_SECRET else text
 
     def call(self, method: str, url: str, action: str, body: Json | None = None) -> Reply:
-        """A request that does no harm when it is repeated. `action` completes "refused to ..."."""
-        for wait in _RETRY_WAITS:
-            try:
-                return self.call_once(method, url, action, body)
-            except NoReplyError:
-                self.sleep(wait)
-        return self.call_once(method, url, action, body)
-
-    def call_once(self, method: str, url: str, action: str, body: Json | None = None) -> Reply:
-        """Repeated only after a rate limit, which means that nothing was done."""
+        """Waits out rate limits, which mean that nothing was done. `action` completes "refused to ..."."""
         waited = 0.0
         for waits in itertools.count():
             response = self._follow(method, url, action, body)
@@ -94,9 +106,9 @@ class Transport:
             status, said = response.status_code, self._said(response)
             if status >= 500:
                 raise NoReplyError(f"GitHub failed to {action} ({status}: {said}). Try again later.")
-            wait = rate_limit_wait(status, said, response.headers, waits)
+            wait = _rate_limit_wait(status, said, response.headers, waits)
             if wait is None:
-                raise refusal(status, said, action, response.headers)
+                raise _refusal(status, said, action, response.headers)
             waited += wait
             if waited > self._patience or waits >= _MOST_LIMIT_WAITS:
                 break
@@ -150,7 +162,7 @@ class Transport:
             raise NoReplyError(f"No secure connection to {self.base} could be made. {mend}") from None
         except requests.RequestException as error:
             raise NoReplyError(
-                f"{self.base} gave no answer when asked to {action} ({type(error).__name__}). "
+                f"{self.base} gave no answer when asked to {action} ({describe(error)}). "
                 "Check the network and GITHUB_API_URL, then try again."
             ) from None
 
@@ -182,3 +194,50 @@ class Transport:
         except (ValueError, LookupError, TypeError):
             said = response.reason or ""
         return re.sub("[^!-~]+", " ", self.mask(said)).strip().rstrip(".")[:300]
+
+
+def _refusal(status: int, said: str, action: str, headers: Mapping[str, str]) -> RefusedError:
+    """The error for a 4xx reply. `action` completes "refused to ..."."""
+    start = f"GitHub refused to {action} ({status}: {said})."
+    if status == 401:
+        return RefusedError(f"{start} The token is wrong or has expired: put a new one in GITHUB_TOKEN.", status)
+    if status in (404, 410):
+        mend = "Check the name and number, that the token may see the repository, and GITHUB_API_URL."
+        return MissingError(f"{start} {mend if status == 404 else 'It was deleted, or issues are turned off.'}", status)
+    if "locked" in said.lower().replace("blocked", ""):
+        return LockedError(f"{start} Ask a maintainer to unlock the issue, or post elsewhere.", status)
+    if status == 403:
+        return RefusedError(f"{start} {_permission_mend(said, headers)}", status)
+    return RefusedError(start, status)
+
+
+def _permission_mend(said: str, headers: Mapping[str, str]) -> str:
+    if "scope" in said:
+        return "Make a token with that scope. On Gitea it needs read:user, read:repository and write:issue."
+    if "by integration" in said:
+        return "Give the workflow `permissions: issues: write`. Its GITHUB_TOKEN reaches only its own repository."
+    if "x-github-sso" in headers:
+        return "Authorise the token for the organisation's single sign-on."
+    return (
+        "The token needs the permission Issues: write. For a repository of an organisation that you are not in, "
+        "use a classic token with the public_repo scope."
+    )
+
+
+def _rate_limit_wait(status: int, said: str, headers: Mapping[str, str], waits_so_far: int) -> float | None:
+    """Seconds until it is worth asking again, or None if this reply is no rate limit."""
+    if status not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return float(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
+        return max(float(headers["x-ratelimit-reset"]) - _server_time(headers), 0) + 1
+    if status == 429 or "rate limit" in said.lower() or "abuse" in said.lower():
+        return _SECONDARY_WAIT * 2.0**waits_so_far
+    return None
+
+
+def _server_time(headers: Mapping[str, str]) -> float:
+    """The reset time is on the server's clock, which this machine's may not match."""
+    parsed = email.utils.parsedate_tz(headers.get("date", ""))
+    return email.utils.mktime_tz(parsed) if parsed else time.time()

@@ -1,4 +1,4 @@
-"""Fetch one wheel into a partial file: with progress, retries and resuming."""
+"""Fetch one wheel into a partial file: with progress, and resuming where it breaks off."""
 
 import hashlib
 import re
@@ -16,8 +16,7 @@ from bisector.model.errors import BuildGoneError, MachineError, UnreachableError
 from bisector.model.events import Listener, Transfer
 
 _CHUNK = 2**20
-_PAUSES = (0.0, 0.5, 2.0, 4.0)  # before each try; one that brings new bytes starts the count again
-_MOST_TRIES = 40
+_MOST_FRUITLESS = 4  # transfers in a row that bring no new bytes
 
 
 class _AbsentError(Exception):
@@ -59,21 +58,18 @@ class Download:
         self._validator.unlink(missing_ok=True)
 
     def _fetch_from(self, url: str) -> str:
-        failures, furthest, problem = 0, self._have(), ""
-        for _ in range(_MOST_TRIES):
-            self._cancel.sleep(_PAUSES[failures])
+        fruitless, furthest, problem = 0, self._have(), ""
+        while fruitless < _MOST_FRUITLESS:
             try:
                 with self._http.traffic.transfer(self._cancel), self._open(url) as chunks:
                     return self._append(chunks)
             except (requests.RequestException, _InterruptedError) as error:
                 problem = describe(error)
             except UnreachableError as error:
-                if failures:  # each request has been retried already
-                    raise UnreachableError(f"{error} Run the command again: the download resumes.") from None
-            failures = 0 if self._have() > furthest else failures + 1
+                raise UnreachableError(f"{error} Run the command again: the download resumes.") from None
+            self._cancel.check()
+            fruitless = 0 if self._have() > furthest else fruitless + 1
             furthest = max(furthest, self._have())
-            if failures == len(_PAUSES):
-                break
         raise MachineError(
             f"The download of {self._wheel.filename} keeps breaking off ({problem}). Check the network and run the "
             "command again: the download resumes."

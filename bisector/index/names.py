@@ -60,6 +60,7 @@ class WheelName(NamedTuple):
 class Listed(NamedTuple):
     name: WheelName
     wheel: Wheel
+    uploaded: dt.datetime | None = None  # with a time zone; None where the index does not say
 
 
 def parse_name(filename: str) -> WheelName | None:

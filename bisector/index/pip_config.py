@@ -1,9 +1,18 @@
 """The package index and certificate authority that pip is set up to use."""
 
-import configparser
+import ast
+import functools
 import os
+import re
+import subprocess
 import sys
-from pathlib import Path
+import threading
+
+from bisector.model.errors import MachineError
+
+# Set in a file or a variable, these would silence `pip config list` or narrow it to one file.
+_NEUTRAL = dict.fromkeys(("PIP_QUIET", "PIP_USER", "PIP_GLOBAL", "PIP_SITE"), "0")
+_asking = threading.Lock()
 
 
 def index_url() -> str:
@@ -36,29 +45,28 @@ def _setting(name: str) -> str | None:
     variable = os.environ.get("PIP_" + name.upper().replace("-", "_"))
     if variable is not None:
         return variable
-    parser = configparser.RawConfigParser(strict=False)
-    for path in _config_files():
-        try:
-            parser.read(path, encoding="utf-8")
-        except (configparser.Error, UnicodeDecodeError):
-            continue  # pip reports this itself
-    keys = [(section, key) for section in ("install", "global") for key in (name, name.replace("-", "_"))]
-    return next((parser.get(*key) for key in keys if parser.has_option(*key)), None)
+    named_file = os.environ.get("PIP_CONFIG_FILE")
+    if named_file == os.devnull:
+        return None
+    with _asking:
+        settings = _ask_pip(named_file)
+    return settings.get(f"install.{name}", settings.get(f"global.{name}"))
 
 
-def _config_files() -> list[Path]:
-    """In pip's order: a later file overrides an earlier one."""
-    named = os.environ.get("PIP_CONFIG_FILE")
-    if named == os.devnull:
-        return []
-    home = Path.home()
-    folders = [
-        *(Path(folder, "pip") for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(os.pathsep)),
-        Path("/etc"),
-        Path("/Library/Application Support/pip"),
-        home / ".pip",
-        home / "Library/Application Support/pip",
-        Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip"),
-        Path(sys.prefix),
-    ]
-    return [folder / "pip.conf" for folder in folders] + ([Path(named)] if named else [])
+@functools.cache
+def _ask_pip(_named_file: str | None) -> dict[str, str]:
+    pip = subprocess.run(
+        [sys.executable, "-P", "-m", "pip", "config", "list"],
+        env={**os.environ, **_NEUTRAL},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if pip.returncode:
+        # pip's own words quote the faulty line, which may hold a password.
+        raise MachineError(
+            f"pip cannot read its settings. Run `{sys.executable} -m pip config list` to see why, and mend that."
+        )
+    lines = re.findall(r"""^([\w.-]+)=(['"].*['"])$""", pip.stdout, re.MULTILINE)
+    return {key: ast.literal_eval(value) for key, value in lines}

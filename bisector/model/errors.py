@@ -1,6 +1,8 @@
 """Errors that end a command with one message and a documented exit code."""
 
 import errno
+import re
+import shutil
 
 
 class BisectError(Exception):
@@ -29,6 +31,10 @@ class MachineError(BisectError):
 
     @staticmethod
     def from_os_error(error: OSError) -> "MachineError":
+        if isinstance(error, shutil.Error) and error.args and isinstance(error.args[0], list):
+            _, target, why = error.args[0][0]  # copytree keeps each file's error, and only as text
+            known = re.match(r"\[Errno (\d+)\] ([^:]+)", why)
+            error = OSError(int(known[1]), known[2], str(target)) if known else OSError(why)
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return MachineError.disk_full(error.filename or "the cache")
         return MachineError(f"The system refused an operation: {error}. Mend that and run the command again.")

@@ -1,12 +1,19 @@
 """Get the real wheel that a replay is made of."""
 
-import importlib.util
-import subprocess
-import sys
+from contextlib import closing
 from pathlib import Path
 
-from bisector.index.indexes import PYTORCH_RELEASES
-from bisector.model.errors import MachineError, UsageError
+from packaging.tags import sys_tags
+from packaging.utils import parse_wheel_filename
+
+from bisector.index import pip_config
+from bisector.index.download import Download
+from bisector.index.http import Http
+from bisector.index.indexes import PYTORCH_RELEASES, FolderIndex, PyTorchIndex, fetch_listing, local_path
+from bisector.index.names import Listed
+from bisector.model.build import Wheel
+from bisector.model.cancel import Cancel
+from bisector.model.errors import BuildGoneError, MachineError, UnreachableError, UsageError
 from bisector.model.events import Listener, Note
 from bisector.replay.wheel import KNOWN_TO_FIT
 
@@ -14,39 +21,74 @@ USUAL_SIZE = 200 * 2**20
 _MEND = f"Download the CPU wheel of torch {KNOWN_TO_FIT} yourself, and name it with --wheel."
 
 
-def sources(release_index: str | None) -> dict[str, list[str]]:
-    """Where to look, in order: each place's name, and the options that send pip there."""
-    as_configured: dict[str, list[str]] = {"the package index that pip is set up to use": []}
+def sources(release_index: str | None) -> list[str]:
+    """Where to look, in order."""
     if release_index == "none":
         raise UsageError(f"The release index is `none`, so there is no wheel to make a replay of. {_MEND}")
-    if release_index == "pypi":
-        return as_configured
-    if release_index and "://" not in release_index:
-        return {release_index: ["--no-index", "--find-links", release_index]}
-    cpu_builds = ["--index-url", f"{release_index or PYTORCH_RELEASES}/cpu", "--retries", "1", "--timeout", "15"]
-    if release_index:
-        return {"the release index": cpu_builds}
     # PyTorch's comes first: on Linux, the package index has only the CUDA build, several times the size.
-    return {"PyTorch's index": cpu_builds, **as_configured}
+    return [release_index] if release_index else [PYTORCH_RELEASES, "pypi"]
 
 
 def download_wheel(release_index: str | None, folder: Path, listen: Listener) -> Path:
     complaints = []
-    for place, options in sources(release_index).items():
-        listen(Note(f"Downloading torch {KNOWN_TO_FIT} from {place}."))
-        wanted = ["--no-deps", "--only-binary", ":all:", "--dest", str(folder), f"torch=={KNOWN_TO_FIT}"]
-        pip = subprocess.run(
-            [*_pip(), "download", *options, *wanted], stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
-        if pip.returncode == 0:
-            return next(folder.glob("torch-*.whl"))
-        errors = [line for line in pip.stderr.splitlines() if line.lower().startswith("error")]
-        complaints.append(f"{place} ({errors[-1] if errors else f'pip exited with {pip.returncode}'})")
+    with closing(Http()) as http:
+        for source in sources(release_index):
+            place = "the package index that pip is set up to use" if source == "pypi" else http.authorise(source)
+            listen(Note(f"Downloading torch {KNOWN_TO_FIT} from {place}."))
+            try:
+                wheel, urls = _find(source, http)
+                download = Download(wheel, folder / "torch.part", http, listen, Cancel())
+                if wheel.sha256 in (download.fetch(urls), None):
+                    return (folder / "torch.part").replace(folder / wheel.filename)
+                complaint = "its SHA-256 is not the listed one"
+            except (MachineError, BuildGoneError) as error:
+                complaint = str(error).partition(". ")[0].rstrip(".")
+            (folder / "torch.part").unlink(missing_ok=True)
+            complaints.append(f"{place} ({complaint})")
     raise MachineError(f"torch {KNOWN_TO_FIT} could not be downloaded from {' or '.join(complaints)}. {_MEND}")
 
 
-def _pip() -> list[str]:
-    if importlib.util.find_spec("pip"):
-        return [sys.executable, "-m", "pip"]
-    # An environment made by uv has no pip, and uv has no download command.
-    return [sys.executable, "-m", "uv", "tool", "run", "--python", sys.executable, "pip"]
+def _find(source: str, http: Http) -> tuple[Wheel, list[str]]:
+    """The wheel, and the URLs that may serve it."""
+    if source.startswith(("http://", "https://")):
+        index = PyTorchIndex(source, http)
+        wheel = _best(index.wheels("torch", "cpu"))
+        return wheel, index.mirrors(wheel)
+    wheel = _best(_as_pip_would(http) if source == "pypi" else _linked(source, http))
+    return wheel, [wheel.url]
+
+
+def _as_pip_would(http: Http) -> list[Listed]:
+    indexes = [] if pip_config.no_index() else [pip_config.index_url(), *pip_config.extra_index_urls()]
+    offers, unreachable = [], None
+    for link in [*(f"{url.rstrip('/')}/torch/" for url in indexes), *pip_config.find_links()]:
+        try:
+            offers += _linked(link, http)
+        except UnreachableError as error:
+            unreachable = error
+    if unreachable and not offers:
+        raise unreachable
+    return offers
+
+
+def _linked(link: str, http: Http) -> list[Listed]:
+    """The wheels in a folder, or on a page of links."""
+    folder = local_path(link) or Path(link).absolute()
+    if folder.is_dir() and not (folder / "index.html").exists():
+        index = FolderIndex(folder, "--release-index")
+        return [each for variant in index.variants(discover=False) for each in index.wheels("torch", variant)]
+    return fetch_listing(http.authorise(link) if "://" in link else folder.as_uri(), http).offered
+
+
+def _best(offers: list[Listed]) -> Wheel:
+    """For the Python and the platform that this runs on; a CPU build if there is one."""
+    supported = set(sys_tags())
+    fitting = [
+        each
+        for each in offers
+        if (each.name.project, each.name.public) == ("torch", KNOWN_TO_FIT)
+        and supported & parse_wheel_filename(each.wheel.filename)[3]
+    ]
+    if not fitting:
+        raise BuildGoneError("it lists no such wheel for this Python and platform")
+    return max(fitting, key=lambda each: each.name.local == "cpu").wheel

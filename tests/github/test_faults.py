@@ -1,6 +1,7 @@
 """What only the stand-in can do on demand."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -78,7 +79,7 @@ def test_it_waits_as_github_asks(standin, repo, faults, waits):
 def test_the_reset_time_is_read_on_the_servers_clock(standin, repo, monkeypatch):
     slept = []
     standin.inject(primary_limit(300))
-    monkeypatch.setattr("bisector.github.refusal.time", None)
+    monkeypatch.setattr("bisector.github.transport.time", SimpleNamespace(time=lambda: 0))
     standin.client(repo, sleep=slept.append).check_access()
     assert slept == [pytest.approx(300, abs=100)]
 
@@ -115,6 +116,11 @@ def test_every_kind_of_account_finds_its_own_posts(prefix, account):
 def test_a_nameless_token_is_taken_for_a_workflows(standin, repo):
     standin.inject(Fault(Answer(404, "Not Found")), path="/graphql")
     assert standin.client(repo, ACTIONS).account == ACTIONS
+
+
+def test_the_query_for_an_apps_name_is_repeated(standin, repo):
+    standin.inject(SERVER_ERROR, LOST_REPLY, path="/graphql")
+    assert standin.client(repo, "other-app[bot]").account == "other-app[bot]"
 
 
 def test_a_transferred_issue_is_followed(standin, repo):

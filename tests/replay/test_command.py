@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from bisector.index.indexes import PYTORCH_RELEASES
 from bisector.model.errors import MachineError
 from bisector.replay.download import sources
 from bisector.replay.folder import write_replay
@@ -98,6 +99,5 @@ def test_it_downloads_from_the_release_index(bisect_replay, make_wheel, tmp_path
 
 
 def test_the_cpu_index_comes_first_unless_the_package_index_is_asked_for():
-    cpu_index, as_configured = sources(None).values()
-    assert cpu_index[1].endswith("/whl/cpu") and as_configured == []
-    assert list(sources("pypi").values()) == [[]]
+    assert sources(None) == [PYTORCH_RELEASES, "pypi"]
+    assert sources("pypi") == ["pypi"]

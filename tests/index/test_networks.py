@@ -1,5 +1,6 @@
 """Proxies and private certificate authorities."""
 
+import base64
 import ssl
 import subprocess
 import threading
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+import pytest
 
 from bisector.store import Database
 from tests.support.wheels import write_torch
@@ -46,13 +49,14 @@ def test_a_proxy_carries_torch_and_its_dependencies(world):
     assert {"http://127.0.0.1:9/torch/", "http://127.0.0.1:9/numpy/"} <= set(proxy.asked)
 
 
-def test_an_indexs_password_is_sent_but_never_stored(world):
+@pytest.mark.parametrize("user", ["me", "me@corp.test"])
+def test_an_indexs_password_is_sent_but_never_stored(world, user):
     write_torch(world.package_dir / "torch", "2.5.1", "raise ValueError")
     with serving_packages(world) as server:
-        index = f"http://me:sesame@127.0.0.1:{server.server_port}"
+        index = f"http://{user}:sesame@127.0.0.1:{server.server_port}"
         outcome = world.run(world.repro(good="2.5.0", bad="2.5.1"), "--release-index", "pypi", PIP_INDEX_URL=index)
     assert outcome.code == 0, outcome.err
-    assert "Basic bWU6c2VzYW1l" in server.logins
+    assert server.logins - {None} == {"Basic " + base64.b64encode(f"{user}:sesame".encode()).decode()}
     assert "sesame" not in outcome.out + outcome.err
     with Database(world.home / "bisect.sqlite") as database:
         assert not any(b"sesame" in database.unpack(row[0]) for row in database.query("SELECT data FROM facts"))

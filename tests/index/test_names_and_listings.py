@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from bisector.index.catalog import Releases, Target
 from bisector.index.http import Http
-from bisector.index.indexes import PackageIndex, PyTorchIndex, default_release_index
-from bisector.index.listing import read_listing
+from bisector.index.indexes import PackageIndex, PyTorchIndex, default_release_index, read_listing
 from bisector.index.names import parse_name
 from bisector.machine import Platform
 from bisector.projects.torch.guess import MOST_GUESSES, guess_names
@@ -58,6 +57,19 @@ def test_links_of_each_era():
     assert relative.url == "https://index.test/whl/nightly/cpu/" + name.format("%2B") == hashed.url
     assert (second.filename, second.sha256, second.has_metadata) == (name.format("+"), None, True)
     assert hashed.sha256 == "2" * 64
+
+
+def test_upload_times_and_the_stamps_that_records_are_kept_under():
+    name, noon = "torch-2.0.0+cpu-py3-none-any.whl", dt.datetime(2026, 7, 10, 12, tzinfo=dt.UTC)
+    times = ["2026-07-10T12:00:00Z", "2026-07-10T12:00:00"]
+    anchor = f'<a href="{name}" data-core-metadata="sha256={"1" * 64}" data-upload-time="{{}}">x</a>'
+    offers = read_listing("".join(map(anchor.format, [*times, "soon"])).encode(), PAGE)[0]
+    assert [offer.uploaded for offer in offers] == [noon, noon, None]
+    assert offers[0].wheel.stamp == "1" * 16 + times[0]
+    files = [{"filename": name, "url": f"{name}#x", "upload-time": time} for time in [*times, None]]
+    offers = read_listing(json.dumps({"files": files}).encode(), PAGE)[0]
+    assert [offer.uploaded for offer in offers] == [noon, noon, None]
+    assert (offers[0].wheel.stamp, offers[0].wheel.url) == ("", PAGE + name)
 
 
 @pytest.mark.parametrize(
