@@ -1,11 +1,11 @@
 """Logs in, failures out: what failed first, whether two failures are one, and whether the machine did it. No I/O."""
 
-from bisector.failure.expect import matches
 from bisector.failure.faults import FAULTS, find_fault
 from bisector.failure.identity import fingerprint, same_failure
+from bisector.failure.messages import matches
 from bisector.failure.pasted import diagnose_log, diagnose_stream
-from bisector.failure.places import is_api_error
 from bisector.failure.run import diagnose_run
+from bisector.failure.stacks import is_api_error
 
 __all__ = [
     "FAULTS",

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import PurePath
 
-from bisector.failure.hangs import waiting_stacks
-from bisector.failure.masks import SENTENCE_ENDS, masked_words
-from bisector.failure.places import is_own, own_frames
+from bisector.failure.messages import SENTENCE_ENDS, masked_words
+from bisector.failure.stacks import is_own, own_frames, waiting_stacks
 from bisector.model.failure import Failure, Frame
 
 # Subclasses that newer releases raise where older ones raised RuntimeError, with the same words.

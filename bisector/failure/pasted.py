@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from bisector.failure.crashes import native_words, signal_failure, signal_of_exit, stack_frames
 from bisector.failure.faults import fault_behind, find_fault
-from bisector.failure.launcher import read_exits
-from bisector.failure.lines import Line
-from bisector.failure.reading import Reading, distinct, read_log, without_bystanders
-from bisector.failure.wrappers import Role, role_of
+from bisector.failure.lines import LogLine
+from bisector.failure.reading import ParsedLog, Role, distinct, read_log, role_of, without_bystanders
+from bisector.failure.runners import read_exits
+from bisector.failure.stacks import native_words, signal_failure, signal_of_exit, stack_frames
 from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis
 
@@ -33,7 +32,7 @@ def diagnose_stream(pieces: Iterable[str]) -> Diagnosis:
     return Diagnosis(failures, fault=fault_behind(failures, (line.text for line in log.lines)))
 
 
-def _failures(log: Reading) -> list[Failure]:
+def _failures(log: ParsedLog) -> list[Failure]:
     tests = [seen.failure for seen in log.sightings if seen.standing == "test"]
     fatal = [seen.failure for seen in log.sightings if seen.standing in ("test", "fatal")]
     lesser = [seen.failure for seen in log.sightings if seen.standing in ("caught", "lone")]
@@ -48,7 +47,7 @@ def _failures(log: Reading) -> list[Failure]:
     return _hangs(log) or ignored or telling or _ci_errors(log.lines) or _last_resort(log)
 
 
-def _rank_deaths(log: Reading, explained: int) -> tuple[list[Failure], list[Failure]]:
+def _rank_deaths(log: ParsedLog, explained: int) -> tuple[list[Failure], list[Failure]]:
     """Signals and exit codes that only torchrun's summary tells of."""
     deaths, exits = [], []
     raised = {seen.stream for seen in log.sightings if seen.uncaught and seen.failure.kind == "exception"}
@@ -62,17 +61,17 @@ def _rank_deaths(log: Reading, explained: int) -> tuple[list[Failure], list[Fail
     return deaths, exits
 
 
-def _with_native_words(death: Failure, log: Reading) -> Failure:
+def _with_native_words(death: Failure, log: ParsedLog) -> Failure:
     words = native_words(log.lines) if death.type == "SIGABRT" else ""
     return death.model_copy(update={"message": f"{death.message}: {words}"}) if words else death
 
 
-def _before_first_traceback(log: Reading) -> list[Line]:
+def _before_first_traceback(log: ParsedLog) -> list[LogLine]:
     """A CI error after a traceback is its echo. One before it is another step's failure."""
     return log.lines[: log.sightings[0].position] if log.sightings else []
 
 
-def _ci_errors(lines: list[Line]) -> list[Failure]:
+def _ci_errors(lines: list[LogLine]) -> list[Failure]:
     failures = []
     for line in lines:
         if found := _CI_ERROR.match(line.text):
@@ -84,7 +83,7 @@ def _ci_errors(lines: list[Line]) -> list[Failure]:
     return failures
 
 
-def _hangs(log: Reading) -> list[Failure]:
+def _hangs(log: ParsedLog) -> list[Failure]:
     for index, line in enumerate(log.lines):
         if _WATCHDOG.match(line.text):
             dump = [line.text for line in log.lines[index : index + 200]]
@@ -94,7 +93,7 @@ def _hangs(log: Reading) -> list[Failure]:
     return []
 
 
-def _last_resort(log: Reading) -> list[Failure]:
+def _last_resort(log: ParsedLog) -> list[Failure]:
     """Errors of native code, the engine or the loader, which come with no traceback."""
     if words := native_words(log.lines):
         return [_with_native_words(signal_failure("SIGABRT", None), log)]

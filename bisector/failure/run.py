@@ -1,19 +1,14 @@
-"""Read what one launch left behind."""
+"""Read what one launch left behind: what ended each process, and which of those failures came first."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from bisector.failure.crashes import stack_frames
-from bisector.failure.endings import ending, last_exception
 from bisector.failure.faults import fault_behind
-from bisector.failure.hangs import hang_failure
-from bisector.failure.launcher import read_exits
-from bisector.failure.places import is_own
-from bisector.failure.reading import Reading, distinct, read_log, without_bystanders
-from bisector.failure.runners import why_nothing_ran
-from bisector.failure.wrappers import Role, role_of
+from bisector.failure.reading import ParsedLog, Role, Sighting, distinct, read_log, role_of, without_bystanders
+from bisector.failure.runners import read_exits, why_nothing_ran
+from bisector.failure.stacks import hang_failure, is_own, native_words, signal_failure, signal_of_exit, stack_frames
 from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis, RunOutput
 
@@ -23,15 +18,18 @@ _NO_TESTS = 5  # pytest, and unittest from Python 3.12
 _MOST_RANKS = 256
 
 
+_UNCAUGHT_EXCEPTION = 1
+
+
 @dataclass(frozen=True)
 class _Run:
     output: RunOutput
-    main: Reading
-    ranks: dict[int, Reading]  # those whose output can be told from the rest
+    main: ParsedLog
+    ranks: dict[int, ParsedLog]  # those whose output can be told from the rest
     exits: dict[int, int]
 
     @property
-    def logs(self) -> list[Reading]:
+    def logs(self) -> list[ParsedLog]:
         return [self.main, *self.ranks.values()]
 
 
@@ -68,7 +66,7 @@ def _failed(run: _Run, failures: list[Failure]) -> Diagnosis:
     return Diagnosis(chosen, fault=fault_behind(chosen, (line.text for log in run.logs for line in log.lines)))
 
 
-def _untestable(log: Reading | None) -> Diagnosis:
+def _untestable(log: ParsedLog | None) -> Diagnosis:
     words = log.tail()[-1:] if log else []
     return Diagnosis(untestable=words[0].strip() if words else f"the script exited with {_UNTESTABLE}")
 
@@ -83,7 +81,7 @@ def _declined(run: _Run, failures: list[Failure]) -> Diagnosis | None:
 
 
 def _failures(run: _Run) -> list[Failure]:
-    own_account = ending(run.main, run.output.exit_code)
+    own_account = _ending(run.main, run.output.exit_code)
     if any(seen.standing == "test" for seen in run.main.sightings) and not run.output.rank_logs:
         return own_account
     failures = [failure for rank, code in run.exits.items() for failure in _rank_ending(run, rank, code)]
@@ -99,10 +97,10 @@ def _failures(run: _Run) -> list[Failure]:
 
 
 def _rank_ending(run: _Run, rank: int, code: int) -> list[Failure]:
-    log = run.ranks.get(rank, Reading([], []))
+    log = run.ranks.get(rank, ParsedLog([], []))
     if code == _UNTESTABLE:
         return [Failure(kind="exit", type=_DECLINED, message="", rank=rank)]
-    return _on_rank(ending(log, code), rank)
+    return _on_rank(_ending(log, code), rank)
 
 
 def _on_rank(failures: Iterable[Failure], rank: int | None) -> list[Failure]:
@@ -111,10 +109,10 @@ def _on_rank(failures: Iterable[Failure], rank: int | None) -> list[Failure]:
     return [each if relayed in each.traceback else each.model_copy(update={"rank": rank}) for each in failures]
 
 
-def _dying(logs: Mapping[int, Reading], *, sure_only: bool) -> list[Failure]:
+def _dying(logs: Mapping[int, ParsedLog], *, sure_only: bool) -> list[Failure]:
     failures = []
     for rank, log in logs.items():
-        last = last_exception(log)
+        last = _last_exception(log)
         found = [seen.failure for seen in log.sightings if seen.failure.kind == "signal" and seen.failure.frames]
         if last and (last.uncaught or (last.standing == "fatal" and not sure_only)):
             found = [last.failure]
@@ -155,7 +153,7 @@ def _deaths_before_timeout(run: _Run) -> list[Failure]:
         if not _in_script([stacks.get(f"rank {rank}", "")]):
             failures += _dying({rank: log}, sure_only=not stacks)
     if not run.ranks:
-        last = last_exception(run.main) if stacks and not _in_script(stacks.values()) else None
+        last = _last_exception(run.main) if stacks and not _in_script(stacks.values()) else None
         failures += [
             seen.failure
             for seen in run.main.sightings
@@ -168,3 +166,61 @@ def _deaths_before_timeout(run: _Run) -> list[Failure]:
 
 def _in_script(dumps: Iterable[str]) -> bool:
     return any(is_own(frame) for dump in dumps for frame in stack_frames(dump.splitlines()))
+
+
+def _ending(reading: ParsedLog, code: int) -> list[Failure]:
+    """Never empty."""
+    tests = [seen.failure for seen in reading.sightings if seen.standing == "test"]
+    if name := signal_of_exit(code):
+        return tests + _death(reading, name)
+    if tests:
+        return tests
+    crashes = [seen.failure for seen in reading.sightings if seen.failure.kind == "signal"]
+    last = _last_exception(reading)
+    if last and (_ended_it(last, code) or _is_last_output(last, reading)):
+        # Under mp.spawn or a DataLoader, the exception may only be the echo of a child's crash.
+        echo = role_of(last.failure) != Role.CAUSE or last.failure.kind == "signal"
+        return [*crashes, last.failure] if echo else [last.failure]
+    summaries = [seen.failure for seen in reading.sightings if seen.standing == "lone"]
+    by_pytest = any(line.text.startswith(("FAILED ", "ERROR ")) and " - " in line.text for line in reading.lines)
+    return crashes or (summaries if by_pytest else []) or [_exit_failure(reading, code)]
+
+
+def _last_exception(reading: ParsedLog) -> Sighting | None:
+    exceptions = [seen for seen in reading.sightings if seen.failure.kind != "signal" or seen.failure.related]
+    for standings in (("fatal",), ("caught", "lone", "ignored")):
+        if found := [seen for seen in exceptions if seen.standing in standings]:
+            sure = [seen for seen in found if seen.uncaught]
+            # A handler that prints and exits comes after a handled exception from the top level.
+            later = exceptions[-1]
+            if not sure and later.standing == "caught" and _is_last_output(later, reading):
+                return later
+            return (sure or found)[-1]
+    return None
+
+
+def _exit_failure(reading: ParsedLog, code: int) -> Failure:
+    tail = reading.tail()
+    return Failure(kind="exit", type=f"exit {code}", message="".join(tail[-1:]).strip(), traceback="\n".join(tail))
+
+
+def _ended_it(seen: Sighting, code: int) -> bool:
+    return seen.uncaught or (seen.standing == "fatal" and code == _UNCAUGHT_EXCEPTION)
+
+
+def _is_last_output(seen: Sighting, reading: ParsedLog) -> bool:
+    """A handler printed it and exited. Whatever is printed next looks like more of the message, but is not indented."""
+    unindented = [text for text in reading.tail() if not text[0].isspace()]
+    return bool(unindented) and seen.failure.type in unindented[-1] and unindented[-1] in seen.failure.traceback
+
+
+def _death(reading: ParsedLog, name: str) -> list[Failure]:
+    dumps = [seen.failure for seen in reading.sightings if seen.failure.type == name]
+    crash = max(reversed(dumps), key=lambda dump: bool(dump.frames), default=signal_failure(name, None))
+    if not dumps and name == "SIGABRT" and (words := native_words(reading.lines)):
+        crash = crash.model_copy(update={"message": f"{crash.message}: {words}"})
+    last = _last_exception(reading)
+    # With no stack left, the crash came while Python was shutting down after the exception.
+    if last and (last.uncaught or (last.standing == "fatal" and not crash.frames and name in ("SIGABRT", "SIGINT"))):
+        return [last.failure]
+    return [crash]

@@ -1,9 +1,9 @@
-"""What pytest and unittest print."""
+"""What pytest, unittest and torchrun print. torchrun's "Root Cause" is not believed."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from bisector.failure.lines import Line
+from bisector.failure.lines import LogLine
 from bisector.failure.tracebacks import CHAIN, EXCEPTION, HEAD
 
 _TEST_TITLE = re.compile(r"_+ [^_ ].* _+$|_{3,} _\w.* _+$")
@@ -17,9 +17,16 @@ _UNITTEST_COUNT = re.compile(r"Ran (\d{1,9}) tests? in ")
 _UNITTEST_TOTALS = re.compile(r"(OK|FAILED|NO TESTS RAN)(?: \((?:.*?skipped=(\d{1,9}))?.*\))?$")
 
 
-def with_plain_tracebacks(lines: Sequence[Line]) -> Iterator[Line]:
+_FIRST_NOTICED = re.compile(r"failed \(exitcode: (-?\d{1,4})\) local_rank: (\d{1,6})")
+_RANK = re.compile(r"\s*rank\s*: \d+ \(local_rank: (\d{1,6})\)")
+_EXIT = re.compile(r"\s*exitcode\s*: (-?\d{1,4}) \(pid: (\d+)\)")
+_STOPPING = re.compile(r"(?:Sending|Unable to shutdown) process (\d+) ")
+_SIGKILL, _SIGTERM = -9, -15
+
+
+def with_plain_tracebacks(lines: Sequence[LogLine]) -> Iterator[LogLine]:
     """Rewrite pytest's account of each failed test as Python's own, and drop the output that it captured."""
-    section: list[Line] | None = None
+    section: list[LogLine] | None = None
     captured = False
     for line in lines:
         title = _TEST_TITLE.match(line.text)
@@ -35,7 +42,7 @@ def with_plain_tracebacks(lines: Sequence[Line]) -> Iterator[Line]:
     yield from _rewritten(section or [])
 
 
-def _rewritten(section: list[Line]) -> Iterator[Line]:
+def _rewritten(section: list[LogLine]) -> Iterator[LogLine]:
     if not any(line.text.startswith("E  ") for line in section):
         yield from (line._replace(in_test=True) for line in section)
         return
@@ -46,7 +53,7 @@ def _rewritten(section: list[Line]) -> Iterator[Line]:
             texts += [*_traceback([line.text for line in section[start:index]]), "", line.text, ""]
             start = index + 1
     texts += _traceback([line.text for line in section[start:]])
-    yield from (Line(text, section[0].rank, in_test=True) for text in texts)
+    yield from (LogLine(text, section[0].rank, in_test=True) for text in texts)
 
 
 def _traceback(texts: list[str]) -> list[str]:
@@ -72,7 +79,7 @@ def _traceback(texts: list[str]) -> list[str]:
     return frames + errors
 
 
-def why_nothing_ran(lines: Sequence[Line]) -> str | None:
+def why_nothing_ran(lines: Sequence[LogLine]) -> str | None:
     """A reason, if there were test runs and none of them ran a test."""
     texts = [line.text for line in lines]
     runs = [*_pytest_runs(texts), *_unittest_runs(texts)]
@@ -101,3 +108,22 @@ def _unittest_runs(texts: list[str]) -> Iterator[tuple[bool, str]]:
         elif count is not None and (found := _UNITTEST_TOTALS.match(text)):
             yield found[1] == "FAILED" or count > int(found[2] or 0), text
             count = None
+
+
+def read_exits(lines: Sequence[LogLine]) -> dict[int, int]:
+    """The exit codes of the ranks that failed by themselves, rather than being stopped by the launcher."""
+    exits: dict[int, int] = {}
+    stopped: set[str] = set()
+    rank = None
+    for line in lines:
+        if found := _STOPPING.search(line.text):
+            stopped.add(found[1])
+        elif found := _FIRST_NOTICED.search(line.text):
+            exits[int(found[2])] = int(found[1])
+        elif found := _RANK.match(line.text):
+            rank = int(found[1])
+        elif rank is not None and (found := _EXIT.match(line.text)):
+            code = int(found[1])
+            if code != _SIGTERM and not (code == _SIGKILL and found[2] in stopped):
+                exits[rank] = code
+    return exits

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bisector.failure.lines import Line
+from bisector.failure.lines import LogLine
 from bisector.model.failure import Frame
 
 HEAD = "Traceback (most recent call last):"
@@ -53,7 +53,7 @@ class Traceback:
     nested: list["Traceback"] = field(default_factory=list)  # relayed from other processes, the outermost first
 
 
-def read_tracebacks(lines: Iterable[Line], *, pasted: bool) -> list[Traceback]:
+def read_tracebacks(lines: Iterable[LogLine], *, pasted: bool) -> list[Traceback]:
     found: list[Traceback] = []
     readers: dict[int | None, _Reader] = {}
     for position, line in enumerate(lines):
@@ -76,7 +76,7 @@ class _Reader:
         self.overlapping = 0  # heads of other unlabelled ranks, printed into this traceback
         self.recent = ["", "", ""]
 
-    def read(self, position: int, line: Line) -> None:
+    def read(self, position: int, line: LogLine) -> None:
         text = line.text
         if HEAD in text:
             self._head(position, line)
@@ -91,7 +91,7 @@ class _Reader:
             self._lone_exception(position, line)
         self.recent = [*self.recent[1:], text]
 
-    def _head(self, position: int, line: Line) -> None:
+    def _head(self, position: int, line: LogLine) -> None:
         self.overlapping += line.text.count(HEAD) - 1
         if self.open and not self.open.type:
             self.overlapping += 1
@@ -104,14 +104,14 @@ class _Reader:
         else:
             self._begin(position, line).printed.append(HEAD)
 
-    def _is_nested(self, latest: Traceback, line: Line) -> bool:
+    def _is_nested(self, latest: Traceback, line: LogLine) -> bool:
         if "Original Traceback" in line.text or "(RANK " in line.text:
             return True
         if self.chained:
             return latest is not self.outer
         return any(_RELAYS.search(text) for text in [latest.type, *latest.message[:3]])
 
-    def _begin(self, position: int, line: Line) -> Traceback:
+    def _begin(self, position: int, line: LogLine) -> Traceback:
         new = Traceback(position, line.rank, self._standing(line), line.uncaught)
         if self.chained and self.outer and self.outer.type:
             # The chain is one failure, which takes the place of its first link.
@@ -125,7 +125,7 @@ class _Reader:
         self.chained, self.indent = False, 2
         return new
 
-    def _standing(self, line: Line) -> Standing:
+    def _standing(self, line: LogLine) -> Standing:
         if line.in_test or (self.recent[2].startswith("-----") and any(map(_UNITTEST_TITLE.match, self.recent))):
             return "test"
         if line.uncaught:
@@ -141,7 +141,7 @@ class _Reader:
         if self.open and not self.open.type:
             self.open = None
 
-    def _frame(self, position: int, line: Line, frame: re.Match[str]) -> None:
+    def _frame(self, position: int, line: LogLine, frame: re.Match[str]) -> None:
         if self.open and self.open.type and self.open.standing != "lone" and not self.overlapping:
             # Messages quote stacks: the user's code under torch.compile, the forward pass, TorchScript.
             quoted = self.recent[2].endswith(":") or any(map(_FRAME.match, self.open.message))
@@ -197,7 +197,7 @@ class _Reader:
             self._print(text)
         return True
 
-    def _lone_exception(self, position: int, line: Line) -> None:
+    def _lone_exception(self, position: int, line: LogLine) -> None:
         text = _LONE_LEAD.sub("", line.text, count=1)
         if text != line.text.lstrip() and text.startswith("assert "):
             text = f"AssertionError: {text}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bisector.model.result import Cause, Commit, DependencyChange, Result
-from bisector.report.document import Block, Code, Facts, Line, Paragraph, Section, Span, Table, line, link, mono
+from bisector.report.document import Block, Code, LabelledRows, Line, Paragraph, Section, Span, Table, line, link, mono
 from bisector.report.text import counted, first_few
 
 _KINDS = {
@@ -19,7 +19,7 @@ def cause_section(result: Result) -> Section:
     blocks: list[Block] = [Paragraph(line(cause.summary or _KINDS[cause.kind]))] if cause else []
     facts = [("Culprit", line(*_commit(result.culprit, digits=None)))] if result.culprit else []
     if facts := facts + list(_facts(cause) if cause else ()):
-        blocks.append(Facts(facts))
+        blocks.append(LabelledRows(facts))
     if cause and cause.diff:
         blocks.append(Code(cause.diff, "diff"))
     if cause and cause.git_bisect:

@@ -38,7 +38,7 @@ class Bullets:
 
 
 @dataclass(frozen=True)
-class Facts:
+class LabelledRows:
     rows: Sequence[tuple[str, Line]]
 
 
@@ -56,7 +56,7 @@ class Code:
     folded: bool = False
 
 
-Block = Paragraph | Bullets | Facts | Table | Code
+Block = Paragraph | Bullets | LabelledRows | Table | Code
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ def _shorten_block(block: Block, size: int) -> Block:
             return replace(block, text=cut_middle(block.text, size), caption=clip(block.caption, width))
         case Paragraph():
             return replace(block, spans=_clip_line(block.spans, size))
-        case Facts():
-            return Facts([(name, _clip_line(value, size)) for name, value in block.rows])
+        case LabelledRows():
+            return LabelledRows([(name, _clip_line(value, size)) for name, value in block.rows])
         case Bullets():
             return Bullets([_clip_line(row, size) for row in block.rows[:most]] + _more(block.rows, most))
         case Table():

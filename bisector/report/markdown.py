@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from bisector.github import defuse_markers
-from bisector.report.document import Block, Bullets, Code, Facts, Line, Paragraph, Section, Table, line, shorten
+from bisector.report.document import Block, Bullets, Code, LabelledRows, Line, Paragraph, Section, Table, line, shorten
 from bisector.report.text import clean
 
 # GitHub finds mentions, references and links after it has undone backslashes, so only a code span stops them.
@@ -91,7 +91,7 @@ def _block(block: Block) -> str:
             return f"**{text}**" if block.strong and text else text
         case Bullets():
             return "\n".join(f"- {inline(row)}" for row in block.rows)
-        case Facts():
+        case LabelledRows():
             return "\n".join(f"- **{name}:** {inline(value)}" for name, value in block.rows)
         case Table():
             rows = [block.headers, ["---"] * len(block.headers), *([inline(c) for c in row] for row in block.rows)]

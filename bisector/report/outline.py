@@ -11,7 +11,7 @@ from bisector.report.document import (
     Block,
     Bullets,
     Code,
-    Facts,
+    LabelledRows,
     Line,
     Paragraph,
     Section,
@@ -71,7 +71,7 @@ def opening(result: Result, *more_facts: tuple[str, Line]) -> Section:
     if result.is_replay:
         blocks.append(Paragraph(line(REPLAY)))
     if facts := [*_facts(result), *more_facts]:
-        blocks.append(Facts(facts))
+        blocks.append(LabelledRows(facts))
     return Section("", blocks, weight=16)
 
 

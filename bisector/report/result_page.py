@@ -1,18 +1,22 @@
-"""One bisection as a self-contained HTML page."""
+"""One bisection as a self-contained HTML page, with its logs."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisector.model.result import ProbeRow, Result
-from bisector.report.logs import embedded_logs
 from bisector.report.outline import effort, outline, title
 from bisector.report.page import page_environment
 from bisector.report.plot import Sample, metric_plot
-from bisector.report.text import natural_order
+from bisector.report.text import cut_middle, natural_order
+
+
+_LOG_BYTES = 48_000
+_PAGE_CHARACTERS = 2_000_000
 
 
 @dataclass
-class Stop:
+class TimelineCell:
     """A place on the timeline: one build with its numbered runs, or a stretch of builds that were not run."""
 
     versions: list[str]
@@ -22,7 +26,7 @@ class Stop:
 
 def result_page(result: Result, folder: Path | None) -> str:
     opening, *sections = outline(result)
-    stops = _stops(result)
+    stops = _timeline(result)
     samples = [Sample(row.version, row.metric, row.verdict) for row in result.probes if row.metric is not None]
     logs = embedded_logs(result, folder)
     return (
@@ -46,16 +50,61 @@ def result_page(result: Result, folder: Path | None) -> str:
     )
 
 
-def _stops(result: Result) -> list[Stop]:
+def _timeline(result: Result) -> list[TimelineCell]:
     """Builds off the searched timeline, such as releases before a search of nightlies, are in the table only."""
     runs: dict[str, list[tuple[int, ProbeRow]]] = {}
     for number, row in enumerate(result.probes, 1):
         runs.setdefault(row.version, []).append((number, row))
     roles = {end.version: role for role, end in (("before", result.before), ("after", result.after)) if end}
-    stops: list[Stop] = []
+    stops: list[TimelineCell] = []
     for version in result.timeline or sorted(runs, key=natural_order):
         if version not in runs and stops and not stops[-1].runs:
             stops[-1].versions.append(version)
         else:
-            stops.append(Stop([version], runs.get(version, []), roles.get(version, "")))
+            stops.append(TimelineCell([version], runs.get(version, []), roles.get(version, "")))
     return stops if any(stop.runs for stop in stops) else []
+
+
+@dataclass(frozen=True)
+class RunLogs:
+    anchor: str
+    title: str
+    row: ProbeRow
+    texts: dict[str, str]
+
+
+def embedded_logs(result: Result, folder: Path | None) -> list[RunLogs]:
+    """The logs of every run, in order. The boundary's builds have the first claim on the budget."""
+    if folder is None:
+        return []
+    runs = [
+        RunLogs(f"{kind.lower()}-{number}", f"{kind} {number}", row, {})
+        for kind, rows in (("Probe", result.probes), ("Experiment", result.experiments))
+        for number, row in enumerate(rows, 1)
+        if row.logs
+    ]
+    ends = {end.version for end in (result.before, result.after) if end}
+    left = _PAGE_CHARACTERS
+    for run in sorted(runs, key=lambda run: run.row.version not in ends):
+        for name in sorted(run.row.logs, key=natural_order):
+            path = run.row.logs[name]
+            run.texts[name] = _read(folder, path) if left > 0 else f"[Left out to keep this page small. See {path}]"
+            left -= len(run.texts[name])
+    return runs
+
+
+def _read(folder: Path, name: str) -> str:
+    try:
+        path = (folder / name).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            return f"[{name} is outside the report's folder]"
+        with path.open("rb") as file:
+            data = file.read(2 * _LOG_BYTES)
+            size = file.seek(0, os.SEEK_END)
+            if size == len(data):
+                return cut_middle(data.decode(errors="replace"), _LOG_BYTES) or "[empty]"
+            file.seek(size - _LOG_BYTES * 2 // 3)
+            gap = f"\n[... {size - _LOG_BYTES:,} bytes left out. See {name} ...]\n"
+            return data[: _LOG_BYTES // 3].decode(errors="replace") + gap + file.read().decode(errors="replace")
+    except (OSError, ValueError):
+        return f"[{name} cannot be read]"

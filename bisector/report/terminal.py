@@ -13,7 +13,19 @@ import click
 from bisector.model.observation import Verdict
 from bisector.model.result import Result
 from bisector.report.cause import cause_section, suspects_section
-from bisector.report.document import Block, Bullets, Code, Facts, Line, Paragraph, Section, Span, Table, line, mono
+from bisector.report.document import (
+    Block,
+    Bullets,
+    Code,
+    LabelledRows,
+    Line,
+    Paragraph,
+    Section,
+    Span,
+    Table,
+    line,
+    mono,
+)
 from bisector.report.outline import effort, failure_line, notes_section, obstacles_section, opening
 from bisector.report.text import clean, in_columns, one_line
 
@@ -54,7 +66,7 @@ def _summary(result: Result, folder: Path | None) -> list[Section]:
         suspects_section(result),
         obstacles_section(result, tracebacks=False),
         notes_section(result),
-        Section("", [Facts(closing)] if closing else []),
+        Section("", [LabelledRows(closing)] if closing else []),
     ]
     return [replace(section, blocks=[_brief(b) for b in section.blocks]) for section in sections if section.blocks]
 
@@ -89,7 +101,7 @@ class TextWriter:
                 yield self._style(self._wrap(indent, block.spans), bold=block.strong)
             case Bullets():
                 yield from (self._wrap(f"{indent}- ", row) for row in block.rows)
-            case Facts():
+            case LabelledRows():
                 width = max(len(name) for name, _ in block.rows)
                 yield from (self._wrap(f"{indent}{name:{width}}  ", value) for name, value in block.rows)
             case Table():

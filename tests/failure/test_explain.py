@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bisector.cli import cli
 from bisector.failure import diagnose_log, diagnose_run, diagnose_stream, fingerprint, same_failure
-from bisector.failure.excerpt import excerpt
+from bisector.failure.lines import excerpt
 from bisector.model.observation import RunOutput
 from tests.failure.logs import LOST_PEER, crash, headlines, prefixed, stack, summary, traceback
 

@@ -1,10 +1,18 @@
-"""Deaths by a signal, as faulthandler, the C++ runtime and shells report them."""
+"""Stacks: which frames are the repro's own, where a process died of a signal, and where the ranks of a hang wait."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
-from bisector.failure.lines import Line
+from bisector.failure.lines import LogLine, plain
 from bisector.model.failure import Failure, Frame
+
+_INSTALLED = re.compile(
+    r"(?:site|dist)-packages[/\\]|[/\\]lib(?:64)?[/\\]python\d|^/venv/|(?:^|[/\\])torch[/\\]|torchinductor_"
+    r"|^<(?!string>|stdin>)|/bin/(?:torchrun|pytest)$|sitecustomize\.py$"
+)
+_API_ERRORS = ("ImportError", "ModuleNotFoundError", "AttributeError")
+
 
 # Linux's numbers, whatever the host: most logs come from Linux, and macOS differs only in SIGBUS among these.
 _SIGNALS = {
@@ -42,6 +50,29 @@ _THREAD = re.compile(r"(?:Current thread|Thread|Stack) .*most recent call first"
 _LONGEST_DUMP = 1000
 
 
+_TITLE = re.compile(r"^--- (.+) ---$", re.MULTILINE)
+_PASS_THROUGH = {"wrapper", "inner", "wrapped", "decorate_context", "_wrapped_call_impl", "_call_impl"}
+_MOST_NAMED = 8
+
+
+def is_own(frame: Frame) -> bool:
+    return not _INSTALLED.search(frame.file)
+
+
+def own_frames(frames: tuple[Frame, ...]) -> list[Frame]:
+    return [frame for frame in frames if is_own(frame)]
+
+
+def is_api_error(failure: Failure) -> bool:
+    """The repro asked for a module or a name that this build does not have."""
+    if failure.kind != "exception" or failure.type not in _API_ERRORS:
+        return False
+    if failure.message.startswith("'NoneType' object") or re.search(r"\.so\b|undefined symbol", failure.message):
+        return False  # a wrong value or a broken library, not a missing name
+    askers = [frame for frame in failure.frames if frame.function != "__getattr__" and "importlib" not in frame.file]
+    return bool(askers) and is_own(askers[-1])
+
+
 def signal_of_exit(code: int) -> str | None:
     """The signal behind a negative exit code, or behind a shell's 128 + N."""
     if code < 0:
@@ -53,12 +84,12 @@ def signal_failure(name: str, rank: int | None) -> Failure:
     return Failure(kind="signal", type=name, message=_WORDS.get(name, ""), rank=rank)
 
 
-def read_crashes(lines: Sequence[Line]) -> list[tuple[int, Failure]]:
+def read_crashes(lines: Sequence[LogLine]) -> list[tuple[int, Failure]]:
     """Each crash with its position. A shell's notice of a crash that left a stack is one more of them."""
     crashes: list[tuple[int, Failure]] = []
     dumps: dict[int | None, list[str]] = {}
     native: dict[int | None, str] = {}
-    starts: list[tuple[int, Line, str, list[str]]] = []
+    starts: list[tuple[int, LogLine, str, list[str]]] = []
     for position, line in enumerate(lines):
         text = line.text
         if _FATAL in text:
@@ -78,7 +109,7 @@ def read_crashes(lines: Sequence[Line]) -> list[tuple[int, Failure]]:
     return sorted(crashes, key=lambda crash: crash[0])
 
 
-def native_words(lines: Sequence[Line]) -> str:
+def native_words(lines: Sequence[LogLine]) -> str:
     """What C++ or the allocator said last before it aborted."""
     said = [found[1] or found[2] or "" for line in lines if (found := _NATIVE_WORDS.match(line.text))]
     return said[-1] if said else ""
@@ -108,3 +139,37 @@ def stack_frames(dump: Sequence[str], *, crashed: bool = False) -> tuple[Frame, 
             threads[-1].append(Frame(file=found[1], line=int(found[2]), function=found[3]))
     # Threads are listed newest first.
     return tuple(reversed(current or next((thread for thread in reversed(threads) if thread), [])))
+
+
+def hang_failure(seconds: float, stacks: Mapping[str, str]) -> Failure:
+    ordered = sorted(stacks, key=lambda name: (not name.startswith("rank"), len(name), name))
+    dumps = {name: plain(stacks[name]).strip() for name in ordered}
+    traceback = "\n\n".join(f"--- {name} ---\n{dump}" for name, dump in dumps.items())
+    waiting = waiting_stacks(traceback)
+    places: dict[str, list[str]] = {}
+    for name, frames in waiting.items():
+        places.setdefault(_place(frames), []).append(name)
+    where = [f"{', '.join(names)} {place}" for place, names in places.items()][:_MOST_NAMED]
+    return Failure(
+        kind="hang",
+        type="timeout",
+        message=f"no exit within {seconds:g} s" + (f": {'; '.join(where)}" if where else ""),
+        frames=next(iter(waiting.values()), ()),
+        traceback=traceback,
+    )
+
+
+def waiting_stacks(traceback: str) -> dict[str, tuple[Frame, ...]]:
+    """The stacks in a hang's traceback, less those of the launcher and of workers where there are ranks."""
+    parts = _TITLE.split(traceback)
+    stacks = {name: stack_frames(dump.splitlines()) for name, dump in zip(parts[1::2], parts[2::2], strict=True)}
+    stacks = {name: frames for name, frames in stacks.items() if frames}
+    ranks = {name: frames for name, frames in stacks.items() if name.startswith("rank")}
+    return ranks or {name: frames for name, frames in stacks.items() if any(map(is_own, frames))} or stacks
+
+
+def _place(frames: tuple[Frame, ...]) -> str:
+    index = max((index for index, frame in enumerate(frames) if is_own(frame)), default=len(frames) - 1)
+    called = next((frame.function for frame in frames[index + 1 :] if frame.function not in _PASS_THROUGH), None)
+    place = f"at {PurePath(frames[index].file).name}:{frames[index].line}"
+    return f"in {called} {place}" if called else place

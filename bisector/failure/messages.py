@@ -1,9 +1,11 @@
-"""Take out of a message all that varies between runs, machines and builds."""
+"""What a message says, less all that varies between runs, and whether `expect` names it."""
 
 import functools
 import re
+from collections.abc import Sequence
 
 from bisector.failure.lines import plain
+from bisector.model.failure import Expectation, Failure
 
 _LONGEST_LEAD = 1000
 _SOURCE = r"[\w.+-]{1,80}\.(?:cpp|cc|cuh?|hpp|h|c|py|mm)"
@@ -35,6 +37,9 @@ _WORD = re.compile(r"'[^'\s]+'|\"[^\"\s]+\"|<\w+>|\w+(?:(?:\.|::)\w+)*|#|[.!?;,]
 SENTENCE_ENDS = frozenset(".!?;")
 
 
+_QUOTED_FRAME = re.compile(r'^ *File "[^"\n]+", line \d+.*\n {4,}.*', re.MULTILINE)
+
+
 def lead(message: str) -> str:
     """The first line, and the next where the first only announces it. Later lines may be other output."""
     lines = [line.strip() for line in plain(message[: 4 * _LONGEST_LEAD]).splitlines() if line.strip()]
@@ -62,3 +67,31 @@ def masked_words(message: str, *, keep_small_numbers: bool = False) -> tuple[str
 
 def _is_name(quoted: str) -> bool:
     return any(map(str.isalpha, quoted)) and not quoted[1:].startswith("cuda:")
+
+
+def matches(expect: Sequence[Expectation], failure: Failure) -> bool:
+    return any(_matches(entry, failure) for entry in expect)
+
+
+def _matches(entry: Expectation, failure: Failure) -> bool:
+    if entry.hang:
+        return failure.kind == "hang"
+    if entry.signal:
+        return failure.kind == "signal" and failure.type == entry.signal
+    texts = _said(failure)
+    if entry.regex:
+        return any(re.search(entry.regex, form, re.MULTILINE) for text in texts for form in (text, _squeezed(text)))
+    wanted = _squeezed(plain(entry.text or ""))
+    return bool(wanted) and any(wanted in _squeezed(text) for text in texts)
+
+
+def _said(failure: Failure) -> list[str]:
+    """Never source lines: `assert ok, "text"` shows its text in every traceback that passes through it."""
+    texts = [f"{failure.type}: {failure.message}", failure.message, *failure.related]
+    if failure.kind == "exit":
+        texts.append(failure.traceback)
+    return [_QUOTED_FRAME.sub("", plain(text)) for text in texts]
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.split())
