@@ -1,5 +1,8 @@
 """Decide whether two failures are one.
 
+Rule 8: two failures are the same only on evidence. Where the message says little, the place must agree. Where nothing
+identifies a failure, `is_anonymous` says so.
+
 Taking two failures for one blames the wrong build, while taking one for two only widens the answer. So in doubt
 they differ.
 """
@@ -9,8 +12,9 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import PurePath
+from typing import NamedTuple
 
-from bisector.failure.messages import SENTENCE_ENDS, masked_words
+from bisector.failure.messages import SENTENCE_ENDS, is_generic, is_vague, lead, masked_words, without_frames
 from bisector.failure.stacks import is_own, own_frames, waiting_stacks
 from bisector.model.failure import Failure, Frame
 
@@ -19,8 +23,18 @@ _RUNTIME_ERRORS = re.compile(r"Dist(?:Backend|Store|Network)?Error|OutOfMemoryEr
 _NAME = re.compile(r"['_.:\d]|[a-z][A-Z]")
 _BLOCKING = re.compile(r"distributed|multiprocessing|threading\.py|queue\.py|selectors\.py")
 _LOOP_LINES = 5  # how far apart two samples of one busy loop may be
+_IN_PACKAGE = re.compile(r"(?:.*(?:site|dist)-packages/|(?:.*?/)??(?=torch/))(.+)")
+_COMPARES = re.compile(r"(?:torch|numpy)/testing/|_pytest/")  # these only report what their caller found
+_NATIVE_FILE = re.compile(r"(?<![\w.+-])((?:\w[\w.+-]*+/)?[\w.+-]+\.(?:cpp|cc|cuh?|hpp|h|c|mm))\"?:\d")
+_PRINTED_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+, in (.+)', re.MULTILINE)
+_COMMON_KEY = re.compile(r"-?\d{1,4}|None|'\w*'|")
 
 Words = tuple[str, ...]
+
+
+class _Place(NamedTuple):
+    file: str  # below site-packages
+    function: str  # empty where it is not known
 
 
 def same_failure(a: Failure, b: Failure) -> bool:
@@ -30,9 +44,49 @@ def same_failure(a: Failure, b: Failure) -> bool:
         return True
     if a.kind == "hang":
         return _same_hang(a, b)
+    if (says_little(a) or says_little(b)) and not _places_agree(a, b):
+        return False
     if a.kind == "signal":
         return _same_native_words(a, b) and _same_lines(own_frames(a.frames)[-1:], own_frames(b.frames)[-1:])
-    return _alike(_words(a), _words(b)) and _same_source(a, b) and _same_relatives(a, b)
+    return _alike(_words(a), _words(b)) and _same_source(a, b) and _same_relatives(a, b) and _same_output(a, b)
+
+
+def says_little(failure: Failure) -> bool:
+    """Whether unrelated bugs are likely to give this very message."""
+    if failure.kind in ("hang", "metric"):
+        return failure.kind == "hang"
+    if failure.kind == "signal":
+        return is_generic(_native_words(failure))
+    if failure.type == "KeyError" and " " not in failure.message:
+        return bool(_COMMON_KEY.fullmatch(lead(failure.message)))
+    return is_generic(failure.message)
+
+
+def is_anonymous(failure: Failure) -> bool:
+    """Neither its message, nor what was printed before it, nor a place tells it from other failures."""
+    if not says_little(failure) or _frames(failure) or _native_file(failure):
+        return False
+    # A line of a word or two, such as "torch 2.7.0" or "step 3", is no account of an error.
+    accounts = [text for text in _printed(failure) if not is_vague(text)][-1:]
+    accounts += [text.partition(": ")[2] for text in failure.related if failure.kind == "exception"]
+    return not any(not is_generic(text) and _is_sentence_or_name(masked_words(text)) for text in accounts)
+
+
+def same_place(a: Failure, b: Failure) -> bool:
+    """False only on evidence that the two arise in different places. Lines move, so they are never compared."""
+    files = _native_file(a), _native_file(b)
+    if files[0] and files[1]:
+        return all(x == y for x, y in zip(*(reversed(file.split("/")) for file in files), strict=False))
+    here, there = _python_place(a), _python_place(b)
+    if here is None or there is None:
+        return True
+    return here.file == there.file and (here.function == there.function or not here.function or not there.function)
+
+
+def place_of(failure: Failure) -> str | None:
+    """Where it arises, in words: "torch/core.py, in work", or "c10d/reducer.cpp"."""
+    place = _python_place(failure)
+    return _native_file(failure) or (place and ", in ".join(filter(None, place)))
 
 
 def fingerprint(failure: Failure) -> str:
@@ -46,6 +100,65 @@ def fingerprint(failure: Failure) -> str:
         parts += _first_sentence(words) if len(_first_sentence(words)) >= 3 else words
         parts += [_code(frame) for frame in (own if words else [*own, *failure.frames[-1:]]) if not _raises(frame)]
     return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:12]
+
+
+def _frames(failure: Failure) -> Sequence[Frame]:
+    if failure.kind == "exit" and not failure.frames:  # a handler may have printed a traceback
+        return [Frame(file=file, function=function) for file, function in _PRINTED_FRAME.findall(failure.traceback)]
+    return failure.frames
+
+
+def _native_file(failure: Failure) -> str:
+    """With its own folder at most: the rest of the path depends on the machine that built it."""
+    found = _NATIVE_FILE.search(lead(failure.message)) if failure.kind not in ("hang", "metric") else None
+    return found[1] if found else ""
+
+
+def _python_place(failure: Failure) -> _Place | None:
+    """The innermost frame in an installed package, unless that only called the repro's own code, which then failed."""
+    if failure.kind in ("hang", "metric"):
+        return None
+    for frame in takewhile(lambda frame: not is_own(frame), reversed(_frames(failure))):
+        if (found := _IN_PACKAGE.match(frame.file.replace("\\", "/"))) and not _COMPARES.match(found[1]):
+            return _Place(found[1], frame.function.strip("?"))
+    return None
+
+
+def _places_agree(a: Failure, b: Failure) -> bool:
+    """Beyond `same_place`: one that arises in the repro itself is not one that arises in a package."""
+    both_have_stacks = _frames(a) and _frames(b)
+    return same_place(a, b) and not (both_have_stacks and (place_of(a) is None) != (place_of(b) is None))
+
+
+def _printed(failure: Failure) -> list[str]:
+    """The last lines of a program that exited by itself, less those of stacks."""
+    lines = without_frames(failure.traceback).splitlines() if failure.kind == "exit" else []
+    return [text for text in lines if masked_words(text)]
+
+
+def _same_output(a: Failure, b: Failure) -> bool:
+    """A script's last line may be the same whatever it caught. One build may print more lines, but not other ones."""
+    if not (_printed(a) and _printed(b)):
+        return True
+    lines_a, lines_b = ({masked_words(text) for text in _printed(each)} for each in (a, b))
+    ends_a, ends_b = _last_words(a), _last_words(b)
+    ends_alike = len(ends_a) == len(ends_b) and all(map(_alike, ends_a, ends_b))
+    return ends_alike and (_all_alike(lines_a, lines_b) or _all_alike(lines_b, lines_a))
+
+
+def _last_words(failure: Failure) -> list[Words]:
+    """The printed lines from the last one back to the first that says anything, each once."""
+    lines = _printed(failure)[::-1]
+    vague = len(list(takewhile(is_vague, lines)))
+    return list(dict.fromkeys(map(masked_words, lines[: vague + 1])))
+
+
+def _all_alike(lines: set[Words], others: set[Words]) -> bool:
+    return all(any(_alike(line, other) for other in others) for line in lines)
+
+
+def _is_sentence_or_name(words: Words) -> bool:
+    return sum(word[0].isalpha() for word in words) >= 3 or any(word[0] == "'" for word in words)
 
 
 def _family(kind: str) -> str:
@@ -118,12 +231,15 @@ def _same_relatives(a: Failure, b: Failure) -> bool:
     return not fewer or any(_alike(x, y) for x in fewer for y in more)
 
 
+def _native_words(crash: Failure) -> str:
+    """A C++ exception or assertion. The allocator's complaints vary with the heap, so they do not count."""
+    said = crash.message.partition(": ")[2]
+    return "" if re.match(r"\w+\(\): |double free|corrupted", said) else said
+
+
 def _same_native_words(a: Failure, b: Failure) -> bool:
-    """The allocator's complaints vary with the heap, so only C++ exceptions and assertions are compared."""
-    said = [each.message.partition(": ")[2] for each in (a, b)]
-    if not all(said) or any(re.match(r"\w+\(\): |double free|corrupted", text) for text in said):
-        return True
-    return _alike(masked_words(said[0]), masked_words(said[1]))
+    said = _native_words(a), _native_words(b)
+    return not all(said) or _alike(masked_words(said[0]), masked_words(said[1]))
 
 
 def _same_lines(a: Sequence[Frame], b: Sequence[Frame], slack: int = 0) -> bool:

@@ -40,6 +40,30 @@ SENTENCE_ENDS = frozenset(".!?;")
 _QUOTED_FRAME = re.compile(r'^ *File "[^"\n]+", line \d+.*\n {4,}.*', re.MULTILINE)
 
 
+# Words that any error may use.
+_VAGUE = frozenset(
+    """a abort aborted aborting above an and argument arguments assert assertion bad be been broken bug bye call case
+    check checks code details did do done error errors exception exit exited exiting expected fail failed failing fails
+    failure failures false fatal finished for found get got happen happened has have here implemented in incorrect input
+    internal invalid is issue it log mismatch never no none not occurred of ok oops operation output path please rank
+    reach reachable reached regression report repro reproduced result results run see should some something state status
+    step supported test tests the this to true type unexpected unimplemented unknown unreachable unsupported value was
+    went with wrong yet""".split()  # noqa: SIM905
+)
+# What Python, test frameworks and torch's kernels say for any number of unrelated bugs.
+_STOCK = re.compile(
+    r"NoneType|'(?:int|float|bool|str|list|tuple|dict|set|function|Tensor)' object |unhashable type|unsupported operand"
+    r"|out of (?:range|bounds)|(?:division|modulo) by zero|values to unpack|maximum recursion depth|math domain error"
+    r"|pop from (?:an )?empty|empty sequence|during iteration|returned NULL without|Invalid argument"
+    r"|^assert |are not (?:almost )?(?:close|equal)|Not equal to tolerance|is not (?:true|false|None)$|s differ\b"
+    r"|unexpectedly None|not raised|DID NOT RAISE"
+    r"|INTERNAL ASSERT FAILED|enforce fail|to be true, but got false|_Map_base::at|_M_range_check|std::\w+$"
+    r"|must match the size of tensor|shapes cannot be multiplied|is invalid for input of size|[Ee]xpected scalar type"
+    r"|tensors to be on the same device|does not require grad|modified by an inplace operation|graph a second time"
+    r"|(?:CUDA|HIP|NCCL|cuDNN) error|bytes left out"
+)
+
+
 def lead(message: str) -> str:
     """The first line, and the next where the first only announces it. Later lines may be other output."""
     lines = [line.strip() for line in plain(message[: 4 * _LONGEST_LEAD]).splitlines() if line.strip()]
@@ -63,6 +87,20 @@ def masked_words(message: str, *, keep_small_numbers: bool = False) -> tuple[str
     while words and words[-1] in {*SENTENCE_ENDS, ","}:
         words.pop()
     return tuple(word.replace('"', "'") for word in words)
+
+
+def is_vague(message: str) -> bool:
+    """It says that something failed, if that, and nothing of what."""
+    words = [word.strip("<>").lower() for word in masked_words(message)]
+    return all(word in _VAGUE for word in words if any(map(str.isalpha, word)))
+
+
+def is_generic(message: str) -> bool:
+    return is_vague(message) or bool(_STOCK.search(lead(message)))
+
+
+def without_frames(text: str) -> str:
+    return _QUOTED_FRAME.sub("", plain(text))
 
 
 def _is_name(quoted: str) -> bool:
@@ -90,7 +128,7 @@ def _said(failure: Failure) -> list[str]:
     texts = [f"{failure.type}: {failure.message}", failure.message, *failure.related]
     if failure.kind == "exit":
         texts.append(failure.traceback)
-    return [_QUOTED_FRAME.sub("", plain(text)) for text in texts]
+    return [without_frames(text) for text in texts]
 
 
 def _squeezed(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from bisector.failure.identity import fingerprint, same_failure
+from bisector.failure.identity import fingerprint, place_of, same_failure
 from bisector.failure.lines import LogLine, excerpt, split_lines
 from bisector.failure.runners import with_plain_tracebacks
 from bisector.failure.stacks import read_crashes, signal_failure
@@ -139,7 +139,7 @@ class ParsedLog:
 
     def tail(self) -> list[str]:
         """The program's last lines, less those of loggers and warnings unless there are no others."""
-        said = [line.text for line in self.lines[-50 * _TAIL_LINES :] if line.text]
+        said = [line.text for line in self.lines if line.text]
         own = [text for text in said if not NOISE.match(text) or text.startswith(("ERROR", "CRITICAL"))]
         return (own or [text for text in said if text[0].isdigit()])[-_TAIL_LINES:]
 
@@ -162,9 +162,9 @@ def without_bystanders(failures: Sequence[Failure]) -> list[Failure]:
 
 def distinct(failures: Sequence[Failure]) -> tuple[Failure, ...]:
     """One of each, in order, filled in with what its repeats know. Of very many, the first and the last stay."""
-    unique: dict[tuple[str, bool], Failure] = {}
+    unique: dict[tuple[str, str | None, bool], Failure] = {}
     for failure in failures:
-        unique.setdefault((fingerprint(failure), failure.rank is None), failure)
+        unique.setdefault((fingerprint(failure), place_of(failure), failure.rank is None), failure)
     candidates = list(unique.values())
     del candidates[_MOST_FIRST:-_MOST_LAST]
     kept: list[Failure] = []

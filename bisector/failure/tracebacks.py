@@ -14,7 +14,7 @@ EXCEPTION = re.compile(r"((?:[A-Za-z_][\w<>]*+\.|<\w+>\.)*+[A-Za-z_]\w*+)(?::(?:
 # Lines of loggers, warnings and shells, which belong to no message.
 NOISE = re.compile(
     r"\[?[IWEF]\d{4} \d\d:|\[[IWEF] |\[?\d{4}-\d\d-\d\d[ T]\d\d:|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL):"
-    r"|\S+:\d+: \w*Warning: |\s+warnings\.warn\(|\*{20}|Setting OMP_NUM_THREADS"
+    r"|\S+:\d+: \w*Warning: |\s+warnings\.warn\(|\*{20}|Setting OMP_NUM_THREADS|\S+ \[\d+\] NCCL INFO "
 )
 
 _FRAME = re.compile(r'( *)File "([^"]+)", line (\d{1,9})(?:, in (.+))?$')
@@ -46,6 +46,7 @@ class Traceback:
     standing: Standing
     uncaught: bool = False
     type: str = ""
+    bare: bool = False  # printed without a colon, so whatever follows is not its message
     message: list[str] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
@@ -164,6 +165,7 @@ class _Reader:
         classlike = found and follows and (_CLASS_NAME.search(found[1]) or found[1] in current.frames[-1].code)
         if found and ((named and indent <= self.indent) or classlike):
             self._name(current, found[1], found[2] or "")
+            current.bare = found[2] is None and not self.overlapping
             self._print(text)
         elif bare and indent >= self.indent:
             if current.frames and not current.frames[-1].code and bare.strip("^~ "):
@@ -183,6 +185,8 @@ class _Reader:
 
     def _continues(self, current: Traceback, text: str) -> bool:
         """Add the line to the message, if that is where it belongs."""
+        if current.bare and text:
+            return False
         last = current.message[-1]
         invited = not any(current.message) or last.endswith(":") or "".join(current.message[-2:]).endswith("!")
         if _MESSAGE_END.match(text) or NOISE.match(text) or (not text and not last and len(current.message) > 1):

@@ -1,9 +1,19 @@
 import pytest
 
-from bisector.failure import diagnose_run, fingerprint, matches, same_failure
-from bisector.model.failure import Expectation
+from bisector.failure import (
+    diagnose_log,
+    diagnose_run,
+    fingerprint,
+    is_anonymous,
+    matches,
+    place_of,
+    same_failure,
+    same_place,
+    says_little,
+)
+from bisector.model.failure import Expectation, Failure, Frame
 from bisector.model.observation import RunOutput
-from tests.failure.logs import crash, failure, stack
+from tests.failure.logs import TORCH, crash, failure, stack, traceback
 
 INTERNAL = 'RuntimeError: {} INTERNAL ASSERT FAILED at "{}":{}, please report a bug to PyTorch. {}'
 
@@ -104,3 +114,152 @@ def test_expect_reads_messages_and_never_source():
     assert not matches([Expectation(text="in the source"), Expectation(signal="SIGSEGV")], found)
     assert matches([Expectation(hang=True)], hang())
     assert matches([Expectation(text="loss is nan")], diagnose_run(RunOutput(2, "loss is nan\nbye\n")).failures[0])
+
+
+HERE, THERE = ("core.py", "work", "return op(x)"), ("nn/other.py", "work", "return op(x)")
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "NotImplementedError",
+        "NotImplementedError\nDestroying the process group now",
+        "AttributeError: 'NoneType' object has no attribute 'shape'",
+        "TypeError: cannot unpack non-iterable NoneType object",
+        "TypeError: 'int' object is not callable",
+        "AssertionError: Tensor-likes are not close!\n\nMismatched elements: 1 / 3",
+        "AssertionError: 3 != 4",
+        "IndexError: list index out of range",
+        "ValueError: too many values to unpack (expected 2)",
+        "KeyError: 0",
+        "KeyError: 'weight'",
+        "RuntimeError: not implemented yet",
+        "RuntimeError: The size of tensor a (2) must match the size of tensor b (3) at non-singleton dimension 0",
+    ],
+)
+def test_rule_8_where_the_message_says_little_the_place_must_agree(last):
+    here = failure(last, inner=HERE)
+    assert says_little(here) and not is_anonymous(here)
+    assert same_failure(here, failure(last, line=70, inner=HERE))
+    for elsewhere in (THERE, ("core.py", "rest", "return op(x)"), None):
+        other = failure(last, inner=elsewhere)
+        assert not same_failure(here, other) and not same_failure(other, here)
+
+
+def test_a_telling_message_is_one_failure_though_its_place_is_known_to_differ():
+    here, there = (failure("RuntimeError: the storage is not resizable", inner=each) for each in (HERE, THERE))
+    assert same_failure(here, there) and not says_little(here) and not same_place(here, there)
+    assert (place_of(here), place_of(there)) == ("torch/core.py, in work", "torch/nn/other.py, in work")
+
+
+def test_internal_asserts_are_told_apart_by_their_native_file():
+    first, moved, second, namesake = (
+        failure(INTERNAL.format("false", file, line, ""), inner=inner)
+        for file, line, inner in [
+            ("../aten/native/Copy.cpp", 3, HERE),
+            ("/__w/pytorch/aten/native/Copy.cpp", 9, THERE),
+            ("../aten/native/Fill.cpp", 3, HERE),
+            ("../aten/cpu/Copy.cpp", 3, HERE),
+        ]
+    )
+    assert place_of(first) == place_of(moved) == "native/Copy.cpp"
+    assert same_failure(first, moved) and same_place(first, moved)
+    assert not any(same_failure(first, other) or same_place(first, other) for other in (second, namesake))
+
+
+def test_a_comparing_helper_is_no_place():
+    last = "AssertionError: Tensor-likes are not close!"
+    old, new = (failure(last, inner=("testing/_comparison.py", name, "raise e")) for name in ("assert_equal", "close"))
+    assert same_failure(old, new) and place_of(old) is None
+
+
+def test_what_only_called_the_repro_is_no_place():
+    frames = (Frame(file=f"{TORCH}/nn/module.py", function="_call_impl"), Frame(file="/repro/r.py", function="forward"))
+    own = Failure(kind="exception", type="AssertionError", message="", frames=frames)
+    assert place_of(own) is None and same_place(own, failure("AssertionError")) and not is_anonymous(own)
+
+
+def test_segfaults_in_two_functions_differ_and_hangs_have_no_place():
+    dumps = [
+        crash().replace("  File", f'  File "{TORCH}/a.py", line {n} in {f}\n  File') for n, f in ("1f", "9f", "1g")
+    ]
+    first, moved, second = (diagnose_run(RunOutput(-11, dump)).failures[0] for dump in dumps)
+    assert same_failure(first, moved) and not same_failure(first, second)
+    assert same_place(hang(stack(8, "wait")), hang(stack(8))) and place_of(hang(stack(8))) is None
+
+
+def exited(log, code=1):
+    return diagnose_run(RunOutput(code, log)).failures[0]
+
+
+@pytest.mark.parametrize("last", ["FAILED", "Test failed!", "=====", "the repro ended in an error, cleaning up"])
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("storage 3 is not resizable", "'something else'"),
+        ("list index out of range", "division by zero"),
+        ("CUDA error: misaligned address\nCompile with DSA", "CUDA error: launch failure\nCompile with DSA"),
+    ],
+)
+def test_exits_are_told_apart_by_what_was_printed(one, other, last):
+    first = exited(f"torch 2.3.0\n{one}\n{last}\n")
+    assert not same_failure(first, exited(f"torch 2.3.0\n{other}\n{last}\n"))
+    assert same_failure(first, exited(f"torch 2.8.0\n[Gloo] connected to 1 peer\n{one.replace('3', '4')}\n{last}\n"))
+
+
+@pytest.mark.parametrize("other", ["invalid value\n", "", "not implemented\nthe storage is gone\n"])
+def test_vague_output_is_compared_too(other):
+    first = exited("step 1\nnot implemented\nFAILED\n")
+    assert same_failure(first, exited("step 2\nnot implemented\nFAILED\n"))
+    assert not same_failure(first, exited(f"step 1\n{other}FAILED\n"))
+
+
+def test_a_traceback_that_a_handler_printed_has_a_place():
+    first, moved, second = (
+        exited(traceback("NotImplementedError", line=line, inner=inner) + "FAILED\n", 2)
+        for line, inner in [(1, HERE), (2, HERE), (1, THERE)]
+    )
+    assert (first.kind, place_of(first)) == ("exit", "torch/core.py, in work")
+    assert same_failure(first, moved) and not same_failure(first, second)
+
+
+@pytest.mark.parametrize(
+    ("log", "code", "expected"),
+    [
+        ("", 1, True),
+        ("FAILED\n", 1, True),
+        ("torch 2.7.0\nstep 3\nFAILED\n", 1, True),
+        ("list index out of range\nFAILED\n", 1, True),
+        ("", -11, True),
+        ("the storage is not resizable\nFAILED\n", 1, False),
+        ("loss is nan\n", 1, False),
+        (crash(), -11, False),
+    ],
+)
+def test_rule_8_a_failure_that_nothing_identifies_is_anonymous(log, code, expected):
+    assert is_anonymous(exited(log, code)) is expected
+
+
+def test_one_message_from_two_places_in_one_log_is_two_failures():
+    log = "".join(traceback("IndexError: tuple index out of range", inner=each) for each in (HERE, THERE))
+    assert len(diagnose_log(log.splitlines()).failures) == 2
+
+
+FRAMES = [
+    {"file": "/repro/r.py", "function": "<module>", "code": "step()"},
+    {"file": "/venv/site-packages/torch/a.py", "function": "f", "code": "assert x"},
+]
+STORED = [
+    ({"kind": "exception", "type": "AssertionError", "message": "", "frames": FRAMES}, "f89e29f398a6"),
+    (
+        {"kind": "exception", "type": "RuntimeError", "message": 'false INTERNAL ASSERT FAILED at "../a/b.cpp":3'},
+        "cb73fb6f929b",
+    ),
+    ({"kind": "exit", "type": "exit 1", "message": "FAILED", "traceback": "no such key\nFAILED"}, "6113d3254f6e"),
+    ({"kind": "signal", "type": "SIGSEGV", "message": "Segmentation fault", "frames": FRAMES}, "b8a3506f9e23"),
+]
+
+
+@pytest.mark.parametrize(("stored", "expected"), STORED)
+def test_stored_failures_keep_the_fingerprints_that_issues_carry(stored, expected):
+    assert fingerprint(Failure.model_validate(stored)) == expected
