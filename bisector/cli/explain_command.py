@@ -11,7 +11,7 @@ from bisector.cli.options import json_option
 from bisector.failure import diagnose_stream
 from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis
-from bisector.repro.files import encoding_of
+from bisector.report.text import clean
 
 _PIECE = 256 * 1024
 _MESSAGE_LINES = 8
@@ -27,7 +27,7 @@ def command(log: BinaryIO, as_json: bool) -> int:
     LOG is a file, or - for standard input.
     """
     diagnosis = diagnose_stream(_decoded(log))
-    click.echo(json.dumps(_document(diagnosis), indent=2) if as_json else "\n".join(_account(diagnosis)))
+    click.echo(json.dumps(_document(diagnosis), indent=2) if as_json else clean("\n".join(_account(diagnosis))))
     return 0
 
 

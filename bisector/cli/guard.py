@@ -1,5 +1,6 @@
 """Turn every way in which a command can end into one message and the documented exit code."""
 
+import io
 import json
 import os
 import signal
@@ -22,8 +23,8 @@ def run_guarded(group: click.Group) -> NoReturn:
     try:
         sys.exit(group.main(prog_name="bisect", standalone_mode=False) or 0)
     except click.ClickException as error:
-        error.show()
-        _exit(error.exit_code, error.format_message(), shown=True)
+        error.show(usage := io.StringIO())
+        _exit(error.exit_code, error.format_message(), shown=usage.getvalue())
     except (click.Abort, KeyboardInterrupt):
         _exit(INTERRUPTED, "Interrupted. Finished runs are kept: the same command goes on from here.")
     except BisectError as error:
@@ -34,13 +35,14 @@ def run_guarded(group: click.Group) -> NoReturn:
     except OSError as error:
         _exit(MachineError.exit_code, str(MachineError.from_os_error(error)))
     except Exception as error:
-        traceback.print_exc()
-        _exit(BisectError.exit_code, f"This is a bug in torch-bisector ({error!r}). Please report the text above.")
+        message = f"This is a bug in torch-bisector ({error!r}). Please report the text above."
+        _exit(BisectError.exit_code, message, shown=f"{traceback.format_exc()}Error: {message}")
 
 
-def _exit(code: int, message: str, *, shown: bool = False) -> NoReturn:
-    if not shown:
-        click.echo(message if code == INTERRUPTED else f"Error: {message}", err=True)
+def _exit(code: int, message: str, *, shown: str = "") -> NoReturn:
+    from bisector.report.text import clean  # not at the top, so that --help starts fast
+
+    click.echo(clean(shown.rstrip() or (message if code == INTERRUPTED else f"Error: {message}")), err=True)
     if "--json" in sys.argv[1:]:
         click.echo(json.dumps({"error": message, "exit_code": code}))
     sys.exit(code)

@@ -9,7 +9,7 @@ from bisector.report.text import clean, in_columns
 
 def print_text(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.rstrip("\n").encode(encoding, errors="replace").decode(encoding), flush=True)
+    print(clean(text).rstrip("\n").encode(encoding, errors="replace").decode(encoding), flush=True)
 
 
 def print_json(document: object) -> None:

@@ -20,6 +20,7 @@ from bisector.model.result import Level, Result
 from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
 from bisector.report import post_result, print_result, progress, render
+from bisector.report.text import clean
 from bisector.repro import Repro, load_repro, parse_build_spec
 from bisector.runner.pool import open_bench
 from bisector.window.investigation import Options, investigate
@@ -76,7 +77,7 @@ def command(
     if as_json:
         print_text(render(result, "json"))
     if result.status == "environment":
-        click.echo(f"Error: {result.message}", err=True)
+        click.echo(clean(f"Error: {result.message}"), err=True)
     elif not as_json:
         print_result(result, folder)
     return _post(result, target, client) if target and client else result.exit_code
@@ -91,7 +92,9 @@ def _post(result: Result, target: Target, client: GitHub) -> int:
     try:
         click.echo(f"Posted: {post_result(result, target, client)}", err=True)
     except MachineError as error:
-        click.echo(f"Error: {error} The result is saved: `bisect post {target} --run {result.id}` sends it.", err=True)
+        click.echo(
+            clean(f"Error: {error} The result is saved: `bisect post {target} --run {result.id}` sends it."), err=True
+        )
         return error.exit_code
     return result.exit_code
 

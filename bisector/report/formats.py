@@ -14,6 +14,7 @@ from bisector.report.junit import result_junit
 from bisector.report.markdown import heading, to_markdown
 from bisector.report.outline import outline, repro_name, title
 from bisector.report.terminal import TextWriter
+from bisector.report.text import clean
 
 FORMATS = ("terminal", "markdown", "html", "json", "junit")
 _FILES = {"result.json": "json", "report.md": "markdown", "report.html": "html"}
@@ -80,7 +81,7 @@ def post_result(
         return tracker.comment_once(client.issue(target.number), marker, body)
     opened = tracker.open_once(marker, title(result), body, labels)
     if opened.warning:
-        log.warning("%s", opened.warning)
+        log.warning("%s", clean(opened.warning))
     return tracker.edit(opened.issue, body).url
 
 

@@ -81,7 +81,7 @@ def _join(texts: Sequence[str]) -> str:
 
 def _section(section: Section) -> str:
     head = [f"### {inline(line(section.title))}"] if section.title else []
-    return defuse_markers("\n\n".join([*head, *map(_block, section.blocks)]))
+    return defuse_markers(clean("\n\n".join([*head, *map(_block, section.blocks)])))
 
 
 def _block(block: Block) -> str:

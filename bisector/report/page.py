@@ -30,4 +30,4 @@ def page_environment(*folders: Path) -> jinja2.Environment:
 
 
 def _finalize(value: object) -> object:
-    return clean(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return Markup(clean(value)) if isinstance(value, Markup) else clean(str(value))

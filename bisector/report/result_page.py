@@ -10,7 +10,6 @@ from bisector.report.page import page_environment
 from bisector.report.plot import Sample, metric_plot
 from bisector.report.text import cut_middle, natural_order
 
-
 _LOG_BYTES = 48_000
 _PAGE_CHARACTERS = 2_000_000
 

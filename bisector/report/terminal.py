@@ -134,4 +134,4 @@ class TextWriter:
 
 
 def _plain(spans: Line) -> str:
-    return "".join(span.text for span in spans)
+    return clean("".join(span.text for span in spans))
