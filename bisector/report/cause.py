@@ -18,7 +18,7 @@ def cause_section(result: Result) -> Section:
     cause = result.cause
     blocks: list[Block] = [Paragraph(line(cause.summary or _KINDS[cause.kind]))] if cause else []
     facts = [("Culprit", line(*_commit(result.culprit, digits=None)))] if result.culprit else []
-    if facts := facts + list(_facts(cause) if cause else ()):
+    if facts := facts + list(_cause_rows(cause) if cause else ()):
         blocks.append(LabelledRows(facts))
     if cause and cause.diff:
         blocks.append(Code(cause.diff, "diff"))
@@ -44,7 +44,7 @@ def _commit(commit: Commit, digits: int | None) -> Iterator[str | Span]:
         yield f" by {commit.author}"
 
 
-def _facts(cause: Cause) -> Iterator[tuple[str, Line]]:
+def _cause_rows(cause: Cause) -> Iterator[tuple[str, Line]]:
     if cause.files:
         yield "Files", line(mono(first_few(cause.files, 20)))
     if cause.dependency:
