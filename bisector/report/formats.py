@@ -33,7 +33,7 @@ def render(result: Result, format: str, folder: Path | None = None) -> str:
         case "markdown":
             return heading(title(result)) + to_markdown(outline(result), _MARKDOWN_LIMIT)
         case "html":
-            from bisector.report.result_page import result_page
+            from bisector.report.page import result_page
 
             return result_page(result, folder)
         case "json":

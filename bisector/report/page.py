@@ -1,13 +1,19 @@
 """The shell of every HTML page: one file, no script, nothing fetched, all values escaped."""
 
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
 from bisector.model.observation import Verdict
+from bisector.model.result import ProbeRow, Result
 from bisector.report.document import VERDICT_WORDS
-from bisector.report.text import clean
+from bisector.report.outline import effort, outline, title
+from bisector.report.text import clean, cut_middle, natural_order
 
 # Verdicts differ in shape as well as in colour.
 SYMBOLS: dict[Verdict, str] = {"pass": "✓", "fail": "✗", "other_failure": "!", "unusable": "?"}
@@ -31,3 +37,151 @@ def page_environment(*folders: Path) -> jinja2.Environment:
 
 def _finalize(value: object) -> object:
     return Markup(clean(value)) if isinstance(value, Markup) else clean(str(value))
+
+
+WIDTH, HEIGHT = 880, 260
+LEFT, RIGHT, TOP, BOTTOM = 72, 860, 14, 226
+
+
+@dataclass(frozen=True)
+class PlotPoint:
+    label: str
+    value: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    points: list[tuple[float, float, PlotPoint]]
+    trend: list[tuple[float, float]]  # through each label's median
+    ticks: list[tuple[float, str]]
+    first: str
+    last: str
+    box: tuple[int, ...] = (WIDTH, HEIGHT, LEFT, RIGHT, BOTTOM)
+
+
+def metric_plot(name: str, labels: Sequence[str], samples: Sequence[PlotPoint]) -> Plot | None:
+    """`labels` are the places along the axis, oldest first. None when there is nothing to draw."""
+    xs = {label: round(LEFT + (RIGHT - LEFT) * (i + 0.5) / len(labels), 1) for i, label in enumerate(labels)}
+    samples = [sample for sample in samples if sample.label in xs and math.isfinite(sample.value * 4)]
+    if not samples:
+        return None
+    ticks = _ticks(min(sample.value for sample in samples), max(sample.value for sample in samples))
+
+    def height(value: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * ((value - ticks[0]) / (ticks[-1] - ticks[0])), 1)
+
+    points = [(xs[sample.label], height(sample.value), sample) for sample in samples]
+    columns: dict[float, list[float]] = {}
+    for x, y, _ in points:
+        columns.setdefault(x, []).append(y)
+    trend = [(x, sorted(ys)[len(ys) // 2]) for x, ys in sorted(columns.items())]
+    return Plot(name, points, trend, [(height(tick), f"{tick:g}") for tick in ticks], labels[0], labels[-1])
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round values that enclose the samples."""
+    rough = max((high - low) / 4, abs(high) * 1e-4, 1e-300) if high > low else max(abs(high) / 4, 1e-3)
+    unit = 10.0 ** math.floor(math.log10(rough))
+    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= rough)
+    return [step * index for index in range(math.ceil(low / step) - 1, math.floor(high / step) + 2)]
+
+
+_LOG_BYTES = 48_000
+_PAGE_CHARACTERS = 2_000_000
+
+
+@dataclass
+class TimelineCell:
+    """A place on the timeline: one build with its numbered runs, or a stretch of builds that were not run."""
+
+    versions: list[str]
+    runs: list[tuple[int, ProbeRow]] = field(default_factory=list)
+    role: str = ""
+
+
+def result_page(result: Result, folder: Path | None) -> str:
+    opening, *sections = outline(result)
+    stops = _timeline(result)
+    samples = [PlotPoint(row.version, row.metric, row.verdict) for row in result.probes if row.metric is not None]
+    logs = embedded_logs(result, folder)
+    return (
+        page_environment()
+        .get_template("result.html")
+        .render(
+            result=result,
+            title=title(result),
+            effort=effort(result),
+            opening=opening,
+            sections=sections,
+            stops=stops,
+            plot=metric_plot(
+                result.metric.name if result.metric else "metric",
+                [version for stop in stops for version in stop.versions],
+                samples,
+            ),
+            logs=logs,
+            anchors={run.anchor for run in logs},
+        )
+    )
+
+
+def _timeline(result: Result) -> list[TimelineCell]:
+    """Builds off the searched timeline, such as releases before a search of nightlies, are in the table only."""
+    runs: dict[str, list[tuple[int, ProbeRow]]] = {}
+    for number, row in enumerate(result.probes, 1):
+        runs.setdefault(row.version, []).append((number, row))
+    roles = {end.version: role for role, end in (("before", result.before), ("after", result.after)) if end}
+    stops: list[TimelineCell] = []
+    for version in result.timeline or sorted(runs, key=natural_order):
+        if version not in runs and stops and not stops[-1].runs:
+            stops[-1].versions.append(version)
+        else:
+            stops.append(TimelineCell([version], runs.get(version, []), roles.get(version, "")))
+    return stops if any(stop.runs for stop in stops) else []
+
+
+@dataclass(frozen=True)
+class RunLogs:
+    anchor: str
+    title: str
+    row: ProbeRow
+    texts: dict[str, str]
+
+
+def embedded_logs(result: Result, folder: Path | None) -> list[RunLogs]:
+    """The logs of every run, in order. The boundary's builds have the first claim on the budget."""
+    if folder is None:
+        return []
+    runs = [
+        RunLogs(f"{kind.lower()}-{number}", f"{kind} {number}", row, {})
+        for kind, rows in (("Probe", result.probes), ("Experiment", result.experiments))
+        for number, row in enumerate(rows, 1)
+        if row.logs
+    ]
+    ends = {end.version for end in (result.before, result.after) if end}
+    left = _PAGE_CHARACTERS
+    for run in sorted(runs, key=lambda run: run.row.version not in ends):
+        for name in sorted(run.row.logs, key=natural_order):
+            path = run.row.logs[name]
+            run.texts[name] = _read(folder, path) if left > 0 else f"[Left out to keep this page small. See {path}]"
+            left -= len(run.texts[name])
+    return runs
+
+
+def _read(folder: Path, name: str) -> str:
+    try:
+        path = (folder / name).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            return f"[{name} is outside the report's folder]"
+        with path.open("rb") as file:
+            data = file.read(2 * _LOG_BYTES)
+            size = file.seek(0, os.SEEK_END)
+            if size == len(data):
+                return cut_middle(data.decode(errors="replace"), _LOG_BYTES) or "[empty]"
+            file.seek(size - _LOG_BYTES * 2 // 3)
+            gap = f"\n[... {size - _LOG_BYTES:,} bytes left out. See {name} ...]\n"
+            return data[: _LOG_BYTES // 3].decode(errors="replace") + gap + file.read().decode(errors="replace")
+    except (OSError, ValueError):
+        return f"[{name} cannot be read]"

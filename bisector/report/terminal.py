@@ -12,7 +12,6 @@ import click
 
 from bisector.model.observation import Verdict
 from bisector.model.result import Result
-from bisector.report.cause import cause_section, suspects_section
 from bisector.report.document import (
     Block,
     Bullets,
@@ -26,7 +25,15 @@ from bisector.report.document import (
     line,
     mono,
 )
-from bisector.report.outline import effort, failure_line, notes_section, obstacles_section, opening
+from bisector.report.outline import (
+    cause_section,
+    effort,
+    failure_line,
+    notes_section,
+    obstacles_section,
+    opening,
+    suspects_section,
+)
 from bisector.report.text import clean, in_columns, one_line
 
 VERDICT_COLOURS: dict[Verdict, str] = {"pass": "green", "fail": "red", "other_failure": "magenta", "unusable": "yellow"}

@@ -11,7 +11,7 @@ from bisector.model.errors import UsageError
 from bisector.model.result import Result
 from bisector.model.settings import Settings
 from bisector.report.formats import render, write_atomically
-from bisector.report.plot import Plot, Sample, metric_plot
+from bisector.report.page import Plot, PlotPoint, metric_plot
 from bisector.report.text import web_url
 from bisector.repro import NightlyConfig
 from bisector.service import grid
@@ -143,7 +143,9 @@ def _findings(rows: Sequence[Row]) -> list[tuple[Row, Incident]]:
 
 
 def _plot(name: str, nights: Sequence[Night], labels: Sequence[str] = ()) -> Plot | None:
-    samples = [Sample(each.day, each.value, LOOKS[each.outcome].verdict) for each in nights if each.value is not None]
+    samples = [
+        PlotPoint(each.day, each.value, LOOKS[each.outcome].verdict) for each in nights if each.value is not None
+    ]
     if samples and not labels:
         first, last = (dt.date.fromisoformat(sample.label) for sample in (samples[0], samples[-1]))
         labels = [str(day) for day in grid.days_between(first, last)]

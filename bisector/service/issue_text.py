@@ -3,10 +3,9 @@
 from bisector.github import BODY_LIMIT
 from bisector.model.observation import Verdict
 from bisector.model.result import NewestCheck, Result
-from bisector.report.cause import cause_section
 from bisector.report.document import Line, Paragraph, Section, Table, line, mono
 from bisector.report.markdown import to_markdown
-from bisector.report.outline import REPLAY, outline
+from bisector.report.outline import REPLAY, cause_section, outline
 from bisector.report.text import clip, one_line
 from bisector.service.state import Change, Incident
 from bisector.service.threads import Entry, Thread

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from bisector.report import render, write_reports
-from bisector.report.plot import BOTTOM, TOP, Sample, metric_plot
+from bisector.report.page import BOTTOM, TOP, PlotPoint, metric_plot
 from tests.support.browser import chromium, visit
 from tests.support.results import ERROR, found, nightly, saturated, write_logs
 
@@ -74,6 +74,6 @@ def test_only_logs_in_the_folder_are_embedded(tmp_path):
 
 @pytest.mark.parametrize("values", [[0], [5, 5], [-3, 2e-9], [1e-320, 0], [1e300, 1], [1, 1 + 1e-15], [1, math.nan]])
 def test_any_numbers_stay_inside_the_plot(values):
-    plot = metric_plot("m", ["a"], [Sample("a", value, "pass") for value in values])
+    plot = metric_plot("m", ["a"], [PlotPoint("a", value, "pass") for value in values])
     assert plot.points and all(TOP <= y <= BOTTOM for _, y, _ in plot.points)
     assert 2 <= len(plot.ticks) <= 8
