@@ -13,7 +13,7 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.simulation import BUILDS, SUMMARY_COLUMNS, Trial, World, print_head, print_row, simulate, summary
-from bisector.search import Problem, Run
+from bisector.search import Probe, Problem
 
 INSTALL_COST = 5.0  # in runs
 EDGE = 3  # no boundary lies within this many builds of an end
@@ -37,9 +37,9 @@ class Case:
         chance = random.Random(seed)
         first_bad = chance.randrange(EDGE + 1, BUILDS - EDGE)
 
-        def world(position: int) -> Run:
+        def world(position: int) -> Probe:
             rate = self.bug_rate if position >= first_bad else self.background
-            return Run(position, "fail" if chance.random() < rate else "pass")
+            return Probe(position, "fail" if chance.random() < rate else "pass")
 
         return world, first_bad
 
@@ -80,7 +80,9 @@ def mean_rounds(jobs: int) -> float:
     """Over every boundary of a steady bug."""
 
     def rounds(first_bad: int) -> int:
-        return len(simulate(Problem(BUILDS, jobs=jobs), lambda at: Run(at, "pass" if at < first_bad else "fail")).asks)
+        return len(
+            simulate(Problem(BUILDS, jobs=jobs), lambda at: Probe(at, "pass" if at < first_bad else "fail")).asks
+        )
 
     return fmean(map(rounds, range(1, BUILDS)))
 

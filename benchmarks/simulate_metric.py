@@ -9,7 +9,7 @@ import random
 from dataclasses import dataclass
 
 from benchmarks.simulation import BUILDS, SUMMARY_COLUMNS, Trial, print_head, print_row, simulate, summary
-from bisector.search import MetricGoal, Problem, Run
+from bisector.search import MetricGoal, Probe, Problem
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Case:
         chance, clock = random.Random(seed), itertools.count()
         first_slow = chance.randrange(1, BUILDS)
 
-        def world(position: int) -> Run:
+        def world(position: int) -> Probe:
             share = position / (BUILDS - 1) if self.gradual else position >= first_slow
             value = 100 * (1 + self.slowdown * share) * (1 + self.drift * next(clock)) * chance.gauss(1, self.noise)
-            return Run(position, "pass", value * (chance.uniform(1.5, 3) if chance.random() < self.outliers else 1))
+            return Probe(position, "pass", value * (chance.uniform(1.5, 3) if chance.random() < self.outliers else 1))
 
         trial = simulate(Problem(BUILDS, metric=MetricGoal(threshold=self.threshold)), world)
         return trial, first_slow if self.slowdown and not self.gradual else None

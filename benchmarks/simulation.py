@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from bisector.search import Ask, Conclusion, Problem, Run, next_step
+from bisector.search import Ask, Conclusion, Probe, Problem, next_step
 
-World = Callable[[int], Run]
+World = Callable[[int], Probe]
 BUILDS = 60
 
 
 @dataclass(frozen=True)
 class Trial:
     conclusion: Conclusion
-    runs: list[Run]
+    runs: list[Probe]
     asks: list[Ask]
 
     @property
@@ -22,7 +22,7 @@ class Trial:
         return len({run.position for run in self.runs})
 
 
-def simulate(problem: Problem, world: World, stored: Iterable[Run] = ()) -> Trial:
+def simulate(problem: Problem, world: World, stored: Iterable[Probe] = ()) -> Trial:
     """Play a search to its end. A position costs no install once it has been run."""
     runs, asks = list(stored), []
     costs = dict(problem.install_costs)

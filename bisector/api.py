@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bisector.bisection import bisect
-from bisector.judge.hunt import Rules
+from bisector import flow
 from bisector.model.errors import UsageError
 from bisector.model.events import Listener, ignore
 from bisector.model.result import Level, Result
 from bisector.model.settings import load_settings
 from bisector.model.units import parse_duration
+from bisector.oracle import Confirmation
 from bisector.repro import load_repro, parse_build_spec
-from bisector.runner.pool import open_bench
-from bisector.window.investigation import Options
+from bisector.runner.resources import open_resources
 
 
 def run(
@@ -57,9 +56,9 @@ def run(
     if depth not in ("release", "nightly", "commit") or (confirm or 0) < 0 or (jobs is not None and jobs < 1):
         raise UsageError("depth is release, nightly or commit; confirm is 0 or more; jobs is 1 or more.")
     try:
-        options = Options(
+        options = flow.Options(
             depth=depth,
-            rules=Rules.confirming(confirm),
+            confirmation=Confirmation.of(confirm),
             budget=None if budget is None else parse_duration(str(budget)),
             skip=tuple(map(parse_build_spec, [skip] if isinstance(skip, str) else skip)),
             fresh=fresh,
@@ -76,4 +75,4 @@ def run(
         image=image,
         cache_size=cache_size,
     )
-    return bisect(loaded, options, open_bench(settings, on_event, jobs=jobs, ray=ray), settings)[0]
+    return flow.run(loaded, options, open_resources(settings, on_event, jobs=jobs, ray=ray), settings, on_event)[0]

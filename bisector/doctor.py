@@ -1,22 +1,26 @@
-"""Check the things that a bisection needs from this machine."""
+"""Diagnostic the things that a bisection needs from this machine."""
 
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from bisector.index.http import without_credentials
-from bisector.index.indexes import Index
+from bisector.index.catalog import Nightlies
+from bisector.index.indexes import Index, PackageIndex
 from bisector.index.names import ANY_VARIANT
 from bisector.machine import detect_accelerators
 from bisector.model.cancel import Cancel
 from bisector.model.errors import BisectError, MachineError
+from bisector.model.redaction import without_credentials
 from bisector.model.units import format_size
+from bisector.projects.torch import Torch
 from bisector.projects.torch.history import KNOWN_PYTHONS, KNOWN_VARIANTS
+from bisector.projects.torch.variants import why_no_current_nightly, why_unsuitable
 from bisector.runner.home import Home
-from bisector.runner.launch import Job
+from bisector.runner.launch import Job, Launcher
 from bisector.runner.runtimes import Confinement
 from bisector.runner.runtimes.local import OWN_PYTHON
 
@@ -27,65 +31,71 @@ Answer = tuple[State, str]
 
 
 @dataclass(frozen=True)
-class Check:
+class Diagnostic:
     name: str
     state: State
     detail: str
 
 
-def check_machine(depot: Home) -> list[Check]:
+def check_machine(home: Home) -> list[Diagnostic]:
     """`failed` stops every bisection; a `warning` only some."""
+    torch = Torch(home.settings, home.http, home.wheels, home.note)
     checks: list[tuple[str, Callable[[], Answer], State]] = [
-        ("runtime", lambda: _runtime(depot), "failed"),
-        ("GPUs", _gpus, "warning"),
-        ("disk", lambda: _disk(depot), "failed"),
-        ("database", lambda: _database(depot), "failed"),
-        ("nightlies", lambda: _index(depot.sources.nightlies.index), "warning"),
-        ("releases", lambda: _index(depot.sources.releases.index), "warning"),
-        ("packages", lambda: _packages(depot), "warning"),
-        ("repository", lambda: _repository(depot.settings.pytorch_repo), "warning"),
+        ("runtime", lambda: _runtime(home), "failed"),
+        ("GPUs", lambda: _gpus(torch.nightlies), "warning"),
+        ("disk", lambda: _disk(home), "failed"),
+        ("database", lambda: _database(home), "failed"),
+        ("nightlies", lambda: _index(torch.nightlies.index), "warning"),
+        ("releases", lambda: _index(torch.releases.index), "warning"),
+        ("packages", lambda: _packages(home), "warning"),
+        ("repository", lambda: _repository(home.settings.pytorch_repo), "warning"),
         ("GitHub", _github, "warning"),
     ]
     results = []
     for name, check, on_error in checks:
         try:
-            results.append(Check(name, *check()))
+            results.append(Diagnostic(name, *check()))
         except BisectError as error:
-            results.append(Check(name, on_error, str(error)))
+            results.append(Diagnostic(name, on_error, str(error)))
     return results
 
 
-def _runtime(depot: Home) -> Answer:
-    runtime = depot.runtime
+def _runtime(home: Home) -> Answer:
+    runtime = home.open_runtime()
     pythons = [python for python in KNOWN_PYTHONS if runtime.has_python(python)]
     interpreter = runtime.interpreter(OWN_PYTHON if OWN_PYTHON in pythons or not pythons else pythons[-1])
     job = Job(interpreter, [interpreter.path, "-c", "import ctypes"], Path("/"), 60, Confinement())
-    output = depot.launcher.run(job, Cancel()).output
+    output = Launcher(runtime, home.workspace).run(job, Cancel()).output
     if output.exit_code:
         raise MachineError(f"A trial job failed in the {runtime.name} runtime: {output.main_log[-300:]}")
     where = f"docker, image {interpreter.image}" if interpreter.image else "local (no isolation)"
     return "ok", f"{where}; Python {', '.join(pythons)}"
 
 
-def _gpus() -> Answer:
+def _gpus(nightlies: Nightlies) -> Answer:
     found = detect_accelerators()
+    if found.trouble:
+        return "failed", f"{found.trouble}. Only repros with `device: cpu` can run until that is mended."
     if not found.gpus:
         return "warning", "None is visible: repros run on the CPU, and those with `device: cuda` cannot run."
-    suitable = [variant for variant in KNOWN_VARIANTS if found.unsuitable(variant) is None]
+    suitable = [variant for variant in KNOWN_VARIANTS if why_unsuitable(variant, found) is None]
+    with suppress(MachineError):  # the check of the index tells of that
+        if reason := why_no_current_nightly(nightlies, found):
+            return "warning", f"{len(found.gpus)} x {found.identity}. {reason}"
     return "ok", f"{len(found.gpus)} x {found.identity}; suits {', '.join(suitable) or 'no known variant'}"
 
 
-def _disk(depot: Home) -> Answer:
-    free = shutil.disk_usage(depot.layout.root).free
-    detail = f"{format_size(free)} free for {depot.layout.root}, whose limit is {format_size(depot.pruner.limit)}"
+def _disk(home: Home) -> Answer:
+    free = shutil.disk_usage(home.layout.root).free
+    detail = f"{format_size(free)} free for {home.layout.root}, whose limit is {format_size(home.pruner.limit)}"
     if free < _ROOM_FOR_A_BISECTION:
         return "warning", f"{detail}. A release takes up to 5 GB: free some space, or use another --home."
     return "ok", detail
 
 
-def _database(depot: Home) -> Answer:
-    depot.database.verify()
-    return "ok", str(depot.database.path)
+def _database(home: Home) -> Answer:
+    home.database.verify()
+    return "ok", str(home.database.path)
 
 
 def _index(index: Index) -> Answer:
@@ -96,10 +106,10 @@ def _index(index: Index) -> Answer:
     return "ok" if versions else "warning", f"{len(versions)} listed on {index.name}"
 
 
-def _packages(depot: Home) -> Answer:
-    if depot.sources.packages.wheels("numpy", ANY_VARIANT):
+def _packages(home: Home) -> Answer:
+    if PackageIndex(home.http).wheels("numpy", ANY_VARIANT):
         return "ok", "the package index answers"
-    return "warning", "The package index has no numpy, which every environment gets. Check pip's index-url."
+    return "warning", "The package index has no numpy, which every environment gets. Diagnostic pip's index-url."
 
 
 def _repository(source: str) -> Answer:

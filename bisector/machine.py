@@ -1,4 +1,4 @@
-"""This machine's platform and GPUs, and which variants of PyTorch suit them."""
+"""This machine's platform and GPUs."""
 
 import os
 import re
@@ -6,12 +6,6 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-_OLDEST_DRIVER = {9: 396, 10: 440, 11: 450, 12: 525, 13: 580}
-# (compute capability, the first CUDA whose wheels have kernels for it), newest first.
-_FIRST_CUDA = (((10, 0), (12, 8)), ((9, 0), (11, 8)), ((8, 0), (11, 0)))
-# (CUDA, the oldest compute capability that its wheels still have kernels for), newest first.
-_OLDEST_CAPABILITY = (((13, 0), (7, 5)), ((12, 8), (7, 0)), ((12, 0), (5, 0)))
 
 
 @dataclass(frozen=True)
@@ -33,47 +27,23 @@ class Accelerators:
     vendor: Literal["nvidia", "amd"] | None = None
     gpus: tuple[Gpu, ...] = ()  # all of one model, so that any of them gives the same observation
     driver: str | None = None
+    trouble: str | None = None  # why the GPUs that seem to be there cannot be seen
 
     @property
     def identity(self) -> str:
         return f"{self.gpus[0].name}, driver {self.driver}" if self.gpus else "no GPU"
 
-    def unsuitable(self, variant: str) -> str | None:
-        """Why wheels of this variant cannot use these GPUs, or None if they can."""
-        if variant.startswith("rocm"):
-            return None if self.vendor == "amd" else f"{variant} needs an AMD GPU"
-        cuda = cuda_version(variant)
-        if cuda is None:
-            return f"{variant} wheels have no CUDA" if variant in ("cpu", "xpu") else None
-        if self.vendor != "nvidia":
-            return f"{variant} needs an NVIDIA GPU"
-        needed = _OLDEST_DRIVER.get(cuda[0], max(_OLDEST_DRIVER.values()))
-        driver = re.match(r"\d+", self.driver or "")
-        if driver and int(driver[0]) < needed:
-            return f"{variant} needs driver {needed} or newer, and this one is {self.driver}"
-        gpu = self.gpus[0]
-        if gpu.capability and not _has_kernels(cuda, gpu.capability):
-            return f"{variant} wheels have no kernels for {gpu.name}"
-        return None
-
-
-def cuda_version(variant: str) -> tuple[int, int] | None:
-    match = re.fullmatch(r"cu(\d+)(\d)", variant)
-    return (int(match[1]), int(match[2])) if match else None
-
-
-def _has_kernels(cuda: tuple[int, int], capability: tuple[int, int]) -> bool:
-    too_new = any(capability >= first and cuda < needs for first, needs in _FIRST_CUDA)
-    too_old = any(cuda >= since and capability < oldest for since, oldest in _OLDEST_CAPABILITY)
-    return not (too_new or too_old)
-
 
 def detect_accelerators() -> Accelerators:
     """The GPUs that this process may use. Of unlike ones, the largest group."""
-    found = _nvidia() or _amd()
-    if found is None:
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed is not None and allowed.strip() in ("", "-1"):
         return Accelerators()
-    gpus = _visible(found.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    nvidia = _nvidia()
+    found = nvidia if nvidia.gpus else _amd() or nvidia
+    if not found.gpus:
+        return found
+    gpus = _visible(found.gpus, allowed)
     if not gpus:
         return Accelerators()
     names = [gpu.name for gpu in gpus]
@@ -100,20 +70,25 @@ def _is_uuid_of(entry: str, gpu: Gpu) -> bool:
     return entry.startswith("GPU-") and gpu.id.startswith(entry)
 
 
-def _nvidia() -> Accelerators | None:
+def _nvidia() -> Accelerators:
+    trouble = None
     # Drivers before 510 refuse the whole query if it names compute_cap.
     for fields in ("uuid,name,driver_version,compute_cap", "uuid,name,driver_version"):
         try:
             argv = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
             listing = subprocess.run(argv, capture_output=True, text=True, timeout=30, check=True).stdout
-        except subprocess.CalledProcessError:
+        except subprocess.CalledProcessError as error:
+            said = " ".join(f"{error.stdout} {error.stderr}".split())[:300] or f"exit code {error.returncode}"
+            trouble = None if "No devices were found" in said else f"nvidia-smi fails: {said}"
             continue
-        except (OSError, subprocess.TimeoutExpired):
-            return None
+        except subprocess.TimeoutExpired:
+            return Accelerators(trouble="nvidia-smi gives no answer in 30 s")
+        except OSError:
+            break
         rows = [[cell.strip() for cell in line.split(",")] for line in listing.splitlines() if line.count(",") >= 2]
         if rows:
             return Accelerators("nvidia", tuple(Gpu(row[0], row[1], _capability(row[3:])) for row in rows), rows[0][2])
-    return None
+    return Accelerators(trouble=trouble)
 
 
 def _capability(cells: list[str]) -> tuple[int, int] | None:

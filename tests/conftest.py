@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,9 @@ from tests.support.engine import can_start_engine, running_engine
 from tests.support.real_torch import make_replay
 from tests.support.services import MissingProgramError
 from tests.support.world import World
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _AVAILABLE = {
     "docker": can_start_engine,
@@ -24,6 +28,12 @@ def pytest_collection_modifyitems(items):
         # One worker takes all that needs the engine or real torch, so each is set up once and runs one at a time.
         if item.get_closest_marker("docker") or item.get_closest_marker("real_torch"):
             item.add_marker(pytest.mark.xdist_group("heavy"))
+
+
+def pytest_runtest_logreport(report):
+    """Name a failure as it happens, so that a run that is stopped still tells of it."""
+    if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
+        print(f"\nFAILED {report.nodeid}", flush=True)
 
 
 def pytest_runtest_setup(item):

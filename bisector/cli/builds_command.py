@@ -7,14 +7,15 @@ import click
 from bisector.cli.options import json_option, parsed, with_settings
 from bisector.cli.output import print_json, print_table, print_text
 from bisector.model.build import Build, BuildSpec
+from bisector.model.events import Notes
 from bisector.model.settings import Settings
 from bisector.model.units import format_size
 from bisector.report import progress
 from bisector.repro import Repro, parse_build_spec, parse_python, parse_variant
-from bisector.runner.pool import open_bench
-from bisector.window.finder import Finder
-from bisector.window.selection import everything, parse_selection, select
-from bisector.window.targets import Targets, choose_device
+from bisector.runner.resources import open_resources
+from bisector.timelines.ends import everything, parse_selection, select
+from bisector.timelines.finder import Finder
+from bisector.timelines.targets import choose_device
 
 
 @click.command("builds")
@@ -40,13 +41,12 @@ def command(
     ends = (first or BuildSpec(), last or BuildSpec()) if first or last else None
     selection = parse_selection(window) if window else ends
     wanted = Repro(Path("REPRO"), "this list", (), variant=variant, python=python)
-    with progress() as listener, open_bench(settings, listener) as bench:
-        sources = bench.depot.sources
-        targets = Targets(wanted, bench.site, "cpu" if variant else choose_device(wanted, bench.site))
-        finder = Finder(sources, bench.site, wanted, targets, bench.depot.note)
+    with progress() as listener, open_resources(settings, listener) as resources:
+        device = "cpu" if variant else choose_device(wanted, resources.executor)
+        finder = Finder(resources.torch, resources.executor, wanted, device, Notes(listener), "search")
         nightly = not releases and settings.nightly_index != "none"
         builds = select(finder, [selection]) if selection else everything(finder, nightly=nightly)
-        cached = {build for build in builds if sources.is_cached(build)}
+        cached = {build for build in builds if resources.home.wheels.has(build.wheel)}
     if as_json:
         print_json({"builds": [_as_json(build, build in cached) for build in builds]})
         return

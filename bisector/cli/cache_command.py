@@ -26,13 +26,13 @@ def command(action: str, target: int | None, everything: bool, as_json: bool, se
     """
     if action == "show" and (target or everything):
         raise click.UsageError("--to and --all go with `bisect cache prune`.")
-    with Home(settings, ignore) as depot:
-        used = before = depot.pruner.usage()
+    with Home(settings, ignore) as home:
+        used = before = home.pruner.usage()
         if action == "prune":
-            used = depot.pruner.prune(target or 0, before, even_kept=everything)
+            used = home.pruner.prune(target or 0, before, even_kept=everything)
             if everything and not target:
-                depot.forget_choices()
-        builds = depot.pruner.builds()
+                home.forget_choices()
+        builds = home.pruner.builds()
     last_used = {build: dt.datetime.fromtimestamp(build.last_used).replace(microsecond=0) for build in builds}
     if as_json:
         rows = [{"wheel": each.filename, "last_used": last_used[each], "kept_for": each.kept_for} for each in builds]

@@ -18,8 +18,8 @@ from bisector.runner.home import Home
 @with_settings
 def command(as_json: bool, settings: Settings) -> int:
     """Check the runtime, GPUs, disk, database and indexes. Exits 3 if no bisection could run."""
-    with progress() as listener, Home(settings, listener) as depot:
-        checks = check_machine(depot)
+    with progress() as listener, Home(settings, listener) as home:
+        checks = check_machine(home)
     if as_json:
         print_json({"checks": [dataclasses.asdict(check) for check in checks]})
     else:

@@ -7,24 +7,25 @@ from typing import Any
 
 import click
 
-from bisector.bisection import bisect
+from bisector import flow
 from bisector.cli.options import fresh_option, json_option, parsed, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_text
 from bisector.cli.post_command import checked_client
+from bisector.flow import Bisection, Options
 from bisector.github import GitHub, Target, parse_target
-from bisector.index.http import without_credentials
-from bisector.judge.hunt import Rules
 from bisector.model.build import BuildSpec
 from bisector.model.errors import MachineError
+from bisector.model.events import Notes
+from bisector.model.redaction import without_credentials
 from bisector.model.result import Level, Result
 from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
+from bisector.oracle import Confirmation
 from bisector.report import post_result, print_result, progress, render
 from bisector.report.text import clean
 from bisector.repro import Repro, load_repro, parse_build_spec
-from bisector.runner.pool import open_bench
-from bisector.window.investigation import Options, investigate
-from bisector.window.plan import make_plan
+from bisector.runner.resources import open_resources
+from bisector.timelines.plan import make_plan
 
 _NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, "--fresh": 0}  # and their values
 
@@ -66,14 +67,23 @@ def command(
     """Find where the behaviour of REPRO changed. REPRO is a YAML file, a .py script, or a shipped repro's name."""
     repro = load_repro(source, overrides)
     target = parse_target(post) if post else None
-    rules = Rules.confirming(confirm)
-    options = Options(depth, rules, budget, skip, fresh, out, check_newest=bool(target), command=_repeat_line())
+    options = Options(
+        depth,
+        Confirmation.of(confirm),
+        budget,
+        skip,
+        fresh,
+        out,
+        prefetch,
+        check_newest=bool(target),
+        command=_repeat_line(),
+    )
     if dry_run:
         return _show_plan(repro, settings, options, ray, target, as_json)
     client = checked_client(target) if target else None
     with progress() as listener:
-        opening = open_bench(settings, listener, jobs=jobs, ray=ray, prefetch=prefetch)
-        result, folder = bisect(repro, options, opening, settings)
+        opening = open_resources(settings, listener, jobs=jobs, ray=ray)
+        result, folder = flow.run(repro, options, opening, settings, listener)
     if as_json:
         print_text(render(result, "json"))
     if result.status == "environment":
@@ -102,30 +112,29 @@ def _post(result: Result, target: Target, client: GitHub) -> int:
 def _show_plan(
     repro: Repro, settings: Settings, options: Options, ray: str | None, target: Target | None, as_json: bool
 ) -> int:
-    with (
-        progress() as listener,
-        open_bench(settings, listener, ray=ray) as bench,
-        investigate(bench, repro, options) as investigation,
-    ):
-        plan = make_plan(investigation)
+    with progress() as listener, open_resources(settings, listener, ray=ray) as resources:
+        notes = Notes(listener)
+        plan, finder = flow.look_up(resources, repro, notes, lambda finder: make_plan(finder, repro, options.skip))
+        with Bisection(resources, repro, options, finder, plan.builds[0]) as bisection:
+            sentences, (downloads, size) = bisection.describe(plan), bisection.downloads(plan)
     if as_json:
         print_json(
             {
                 "direction": plan.direction,
-                "builds": [each.label for each in plan.timeline.subjects] if plan.timeline else [plan.newest.version],
+                "builds": [build.version for build in plan.builds],
                 "machine": {
-                    "runtime": bench.site.runtime_name,
-                    "device": investigation.finder.targets.device,
-                    "variant": plan.newest.variant,
-                    "python": plan.newest.python,
+                    "runtime": resources.executor.runtime_name,
+                    "device": finder.targets.device,
+                    "variant": plan.builds[-1].variant,
+                    "python": plan.builds[-1].python,
                 },
-                "downloads": plan.downloads,
-                "download_bytes": plan.download_size,
-                "notes": investigation.notes,
+                "downloads": downloads,
+                "download_bytes": size,
+                "notes": notes.kept,
             }
         )
     else:
-        print_text("\n".join([*plan.sentences, *([f"The result would be posted to {target}."] if target else [])]))
+        print_text("\n".join([*sentences, *([f"The result would be posted to {target}."] if target else [])]))
     return 0
 
 

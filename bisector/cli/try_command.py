@@ -9,21 +9,20 @@ import click
 
 from bisector.cli.options import fresh_option, json_option, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_table, print_text
-from bisector.judge.judge import Judge
-from bisector.judge.scan import Scanned, scan
-from bisector.model.build import Subject
+from bisector.flow import Bisection, Options, look_up
+from bisector.model.build import Candidate
 from bisector.model.errors import MachineError, UnusableBuildError, UsageError
-from bisector.model.events import Listener
+from bisector.model.events import Listener, Notes
 from bisector.model.settings import Settings
 from bisector.model.units import format_duration
+from bisector.oracle import Criterion
+from bisector.oracle.scan import Scanned, scan
 from bisector.report import progress
 from bisector.repro import load_repro
+from bisector.results.evidence import notes_on_runs, probe_row, write_logs
 from bisector.runner.local import LocalExecutor
-from bisector.runner.pool import open_bench
-from bisector.summary.by_hand import describe_repro
-from bisector.summary.rows import probe_row, write_logs
-from bisector.window.investigation import Investigation, Options, investigate
-from bisector.window.selection import parse_selection, select
+from bisector.runner.resources import open_resources
+from bisector.timelines.ends import parse_selection, select
 
 
 @click.command("try")
@@ -55,58 +54,60 @@ def command(
         raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray nor --json.")
     with ExitStack() as stack:
         listener: Listener = stack.enter_context(progress(plain=shell))
-        bench = stack.enter_context(open_bench(settings, listener, jobs=jobs, ray=ray))
-        investigation = stack.enter_context(investigate(bench, repro, Options(fresh=fresh)))
-        builds = investigation.find(lambda finder: select(finder, selections))
-        judge = investigation.begin(min(builds, key=lambda build: build.public))
+        resources = stack.enter_context(open_resources(settings, listener, jobs=jobs, ray=ray))
+        notes = Notes(listener)
+        builds, finder = look_up(resources, repro, notes, lambda finder: select(finder, selections), "try")
+        oldest = min(builds, key=lambda build: build.public)
+        bisection = stack.enter_context(Bisection(resources, repro, Options(fresh=fresh), finder, oldest))
         if shell:
-            return _open_shell(investigation, Subject(builds[0]))
-        rows = scan(judge, [Subject(build) for build in builds])
+            assert isinstance(resources.executor, LocalExecutor)
+            return _open_shell(bisection, resources.executor, Candidate(builds[0]), notes)
+        rows = scan(bisection.oracle, [Candidate(build) for build in builds])
+        criterion = bisection.oracle.criterion
+        for note in notes_on_runs([row.run for row in rows if not row.run.stored], repro.timeout):
+            notes.add(note)
     folder = out or settings.state_dir / "tries"
     if as_json:
         print_json(
-            {"probes": [_as_json(row, judge, folder) for row in rows], "folder": folder, "notes": investigation.notes}
+            {"probes": [_as_json(row, criterion, folder) for row in rows], "folder": folder, "notes": notes.kept}
         )
     else:
-        _print(rows, judge, folder)
+        _print(rows, criterion, folder)
     return 0 if all(row.verdict == "pass" for row in rows) else 1
 
 
-def _as_json(row: Scanned, judge: Judge, folder: Path) -> dict[str, object]:
-    failure = next(iter(row.trial.observation.failures), None)
-    return probe_row(row.trial, judge, write_logs(row.trial, folder)).model_dump(mode="json") | {
+def _as_json(row: Scanned, criterion: Criterion, folder: Path) -> dict[str, object]:
+    failure = next(iter(row.run.observation.failures), None)
+    return probe_row(row.run, criterion, write_logs(row.run, folder)).model_dump(mode="json") | {
         "failure": failure and failure.model_dump(mode="json"),
         "changed_from": row.changed_from and row.changed_from.label,
     }
 
 
-def _print(rows: list[Scanned], judge: Judge, folder: Path) -> None:
+def _print(rows: list[Scanned], criterion: Criterion, folder: Path) -> None:
     table = []
     for row in rows:
-        probe = probe_row(row.trial, judge, write_logs(row.trial, folder))
+        probe = probe_row(row.run, criterion, write_logs(row.run, folder))
         time = "stored" if probe.cached else format_duration(probe.seconds)
         table.append(("*" if row.changed_from else "", probe.version, probe.verdict, time, probe.detail or ""))
     print_table(("", "build", "verdict", "time", "detail"), table)
-    verdicts = {row.trial.subject: row.verdict for row in rows}
+    verdicts = {row.run.candidate: row.verdict for row in rows}
     for row in rows:
         if row.changed_from:
             was = verdicts[row.changed_from]
             change = f"{was} -> {row.verdict}" if was != row.verdict else "another failure"
-            print_text(f"* {row.changed_from.label} -> {row.trial.subject.label}: {change}")
+            print_text(f"* {row.changed_from.label} -> {row.run.candidate.label}: {change}")
     print_text(f"Logs: {folder / 'logs'}")
 
 
-def _open_shell(investigation: Investigation, subject: Subject) -> int:
-    site, cancel = investigation.bench.site, investigation.cancel
-    assert isinstance(site, LocalExecutor)
+def _open_shell(bisection: Bisection, executor: LocalExecutor, candidate: Candidate, notes: Notes) -> int:
     with ExitStack() as leases:
         try:
-            order = investigation.judge.prober.orders.make(subject, cancel, leases)
-            trouble = site.prepare(order, cancel)
+            request = bisection.requests.make(candidate, bisection.cancel, leases)
+            trouble = executor.prepare(request, bisection.cancel)
         except UnusableBuildError as error:
-            raise MachineError(f"{subject.label} has no sandbox to open: {error}. Choose another build.") from None
+            raise MachineError(f"{candidate.label} has no sandbox to open: {error}. Choose another build.") from None
         if trouble:
-            investigation.note(f"In this sandbox, {trouble.detail}")
-        commands = describe_repro(investigation.repro, order.device, investigation.pinned).commands
-        investigation.note(f"The repro's files are in $REPRO_DIR. From there, it runs as: {commands[-1]}")
-        return 1 if site.shell(order, cancel) else 0
+            notes.add(f"In this sandbox, {trouble.detail}")
+        notes.add(f"The repro's files are in $REPRO_DIR. From there, it runs as: {bisection.repro_info.commands[-1]}")
+        return 1 if executor.shell(request, bisection.cancel) else 0

@@ -1,1 +1,1 @@
-"""Environments, and the two runtimes in which code from wheels and repros runs."""
+"""From a candidate to a locked, installed environment; and the cache that holds them."""

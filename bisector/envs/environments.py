@@ -1,151 +1,179 @@
-"""Make a recipe's environment with uv. Its files are hard links, shared with every other environment."""
+"""From a candidate to the lock of its environment: the wheel, its companions, and a version for all the rest."""
 
-import shutil
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
 
-from bisector.envs.lock import Lock
-from bisector.envs.pruning import LOCK_FILE, Pruner
-from bisector.envs.sibling import install_beside_sibling
-from bisector.envs.uv import Uv, index_options, install_command
-from bisector.envs.venv import Venv, changed_files, seal
-from bisector.envs.workspace import Workspace
-from bisector.index.contents import is_intact
-from bisector.index.http import Traffic
-from bisector.index.wheel_cache import CacheLayout
+from packaging.requirements import Requirement
+
+from bisector.envs.interpreter import Interpreter
+from bisector.envs.lock import Lock, applicable, name_of, pin_line, supplied
+from bisector.envs.resolver import Resolver
+from bisector.index.catalog import Target
+from bisector.index.contents import WheelFacts, WheelFiles
+from bisector.index.wheel_cache import WheelCache
+from bisector.model.build import Build, Candidate, Wheel
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError
-from bisector.store.locks import lock
+from bisector.model.digest import digest
+from bisector.model.errors import UnusableBuildError
+from bisector.projects import Project
+from bisector.store import Facts
 
 
-class WheelLostError(UnusableBuildError):
-    """A cached wheel is damaged or gone. Fetching it again may help."""
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    """What every environment of one search holds beside the build."""
+
+    requirements: tuple[str, ...] = ()
+    window_needs: tuple[str, ...] = ()  # of the window's oldest build, so that all its builds share one NumPy
+    local_content: str = ""  # stands for the files that requirements name
 
 
 class Environments:
+    """Each lock is remembered, so a repeat needs neither uv nor the wheel."""
+
     def __init__(
         self,
-        layout: CacheLayout,
-        uv: Uv,
-        workspace: Workspace,
-        pruner: Pruner,
-        traffic: Traffic,
-        note: Callable[[str], None],
+        project: Project,
+        spec: EnvSpec,
+        interpreter: Callable[[str], Interpreter],
+        wheels: WheelCache,
+        resolver: Resolver,
+        known: Facts,
     ) -> None:
-        self._layout = layout
-        self._uv = uv
-        self._workspace = workspace
-        self._pruner = pruner
-        self._dependencies = Dependencies(layout, uv, workspace, pruner, traffic)
-        self._note = note
+        self._project = project
+        self._spec = spec
+        self._interpreter = interpreter
+        self._wheels = wheels
+        self._resolver = resolver
+        self._known = known
 
-    def place(self, recipe: Lock) -> Venv:
-        return Venv(self._layout.folder(recipe.torch.sha256) / "envs" / recipe.key, recipe.interpreter)
+    def known(self, candidate: Candidate) -> Lock | None:
+        """With no download: None for a candidate that was never locked."""
+        wheel = None if candidate.placeholder else candidate.build.wheel
+        main = wheel and self._wheels.facts(wheel)
+        record = main and self._known.get(self._key(candidate, main))
+        if not (main and record):
+            return None
+        companions = [self._wheels.facts(Wheel(**wheel)) for wheel in record["companions"]]
+        return None if None in companions else self._lock(candidate, [main, *filter(None, companions)], record)
 
-    def ensure(self, recipe: Lock, cancel: Cancel) -> Venv:
-        """The caller holds a lease on the recipe's wheels."""
-        venv = self.place(recipe)
-        with lock(self._layout.lock_file(recipe.key), cancel):
-            if venv.root.exists():
-                changed = changed_files(venv)
-                if not changed:
-                    return venv
-                self._note(f"The cached environment of {recipe.torch.version} was changed, so it is made again.")
-                self._workspace.discard(venv.root)
-                self._distrust_links(recipe, [path.partition("/")[0] for path in changed])
-            self._make(recipe, venv, cancel)
-        return venv
+    def lock(self, candidate: Candidate, cancel: Cancel, leases: ExitStack) -> Lock:
+        """Fetch the wheels, which stay in the cache for as long as `leases` is open, and resolve the rest."""
+        main = self._fetch(candidate.build, candidate.build.wheel, cancel, leases)
+        record = self._known.get(self._key(candidate, main))
+        if record is None:
+            record = self._resolve(candidate, main, cancel, leases)
+            self._known.put(self._key(candidate, main), record)
+        companions = [self._fetch(candidate.build, Wheel(**wheel), cancel, leases) for wheel in record["companions"]]
+        return self._lock(candidate, [main, *companions], record)
 
-    def _make(self, recipe: Lock, venv: Venv, cancel: Cancel) -> None:
-        self._pruner.make_room(sum(wheel.unpacked_size for wheel in recipe.wheels))
-        for last_try in (False, True):
-            with self._workspace.folder() as folder:
-                draft = Venv(folder / "env", recipe.interpreter)
-                with self._dependencies.installing(recipe, draft.root, cancel):
-                    self._install_wheels(recipe, draft, folder, cancel)
-                draft.finish()
-                damaged = seal(draft)
-                # Straight from a checked wheel, a difference is a slip in the wheel's own list of files.
-                if not damaged or last_try:
-                    (draft.root / LOCK_FILE).write_text("\n".join(recipe.lock))
-                    venv.root.parent.mkdir(exist_ok=True)
-                    draft.root.rename(venv.root)
-                    break
-            self._distrust_links(recipe, damaged)
-        self._pruner.count_packages(recipe.lock)
+    def contents(self, candidate: Candidate, cancel: Cancel) -> Lock:
+        """The lock, for reading only."""
+        with ExitStack() as leases:
+            return self.known(candidate) or self.lock(candidate, cancel, leases)
 
-    def _install_wheels(self, recipe: Lock, draft: Venv, folder: Path, cancel: Cancel) -> None:
-        install = install_command(draft.root, recipe.interpreter)
+    def open_wheel(self, build: Build, cancel: Cancel, stack: ExitStack) -> WheelFiles:
+        return WheelFiles(self._wheels.layout.wheel(self._fetch(build, build.wheel, cancel, stack)), stack)
 
-        def install_wheel(path: Path) -> str:
-            # A cache of its own for each wheel, so that pruning a build frees all that it took.
-            return self._uv.run([*install, "--no-index", path.as_uri()], path.parent / "uv", cancel)
+    def hold(self, locks: Iterable[Lock], cancel: Cancel, leases: ExitStack) -> None:
+        """Keep these from being pruned for as long as `leases` is open."""
+        for wheel in (wheel for lock in locks for wheel in lock.wheels):
+            leases.enter_context(self._wheels.layout.lease(wheel.sha256, cancel))
 
-        for wheel in recipe.wheels:
-            path = self._layout.wheel(wheel)
-            if not self._layout.has(wheel):
-                raise WheelLostError(f"{wheel.filename} is no longer in the cache")
-            if wheel is recipe.torch and install_beside_sibling(self._layout, path, draft, folder, install_wheel):
+    def forget_if_replaced(self, build: Build) -> bool:
+        return build.wheel is not None and self._wheels.forget_if_replaced(build.wheel)
+
+    def with_same_dependencies(
+        self, before: Candidate, after: Candidate, cancel: Cancel
+    ) -> tuple[tuple[Candidate, Candidate], list[str]]:
+        """The pair, and the names that had to be held. A version that a build forces is part of that build."""
+        old, new = (self.contents(each, cancel) for each in (before, after))
+        for_before, for_after = {}, {}
+        for name in sorted(old.packages.keys() & new.packages.keys() - old.forced - new.forced):
+            versions = old.packages[name], new.packages[name]
+            if versions[0] == versions[1] or name.startswith(("nvidia-", "cuda-")):  # pinned through cuda-toolkit
                 continue
+            if self._allows(after, new, name, versions[0], cancel):
+                for_after[name] = versions[0]
+            elif self._allows(before, old, name, versions[1], cancel):
+                for_before[name] = versions[1]
+        return (before.pinning(for_before), after.pinning(for_after)), [*for_before, *for_after]
+
+    def _allows(self, candidate: Candidate, lock: Lock, name: str, version: str, cancel: Cancel) -> bool:
+        """Whether the build could as well have been given this version of a dependency."""
+        if "://" in version:
+            return True  # only the repro can ask for a URL, and it asked both builds for the same
+        wanted = self._wanted(candidate, lock.wheels)
+        needs = supplied(self._project.undeclared_needs(candidate.build), wanted)
+        left_out: dict[str, str | None] = dict.fromkeys(sorted({candidate.build.package, *lock.companion_names}))
+        lines = [*map(str, wanted), *needs, pin_line(name, version)]
+        try:
+            self._resolver.resolve("trials", lock.interpreter, lines, left_out, lock.more_sources, cancel)
+        except UnusableBuildError:
+            return False
+        return True
+
+    def _resolve(self, candidate: Candidate, main: WheelFacts, cancel: Cancel, leases: ExitStack) -> dict[str, Any]:
+        build, interpreter = candidate.build, self._interpreter(candidate.build.python)
+        companions = self._companions(candidate, self._wanted(candidate, [main]), cancel)
+        fetched = [self._fetch(build, wheel, cancel, leases) for wheel in companions.values()]
+        wanted = self._wanted(candidate, [main, *fetched])
+        # Whatever asks for these names, they never come from the package index.
+        forced = {**dict(candidate.pins), **dict.fromkeys([build.package, *companions])}
+        own_source = self._project.index_of(build).dependency_source(build.variant)
+        is_folder = bool(own_source) and "://" not in own_source[0]
+        # The needs are a help and no law: where they conflict with what is asked for, they give way.
+        own_needs = self._project.undeclared_needs(build)
+        attempts = [
+            (needs, more)
+            for needs in ((*own_needs, *self._spec.window_needs), own_needs, ("numpy",), ())
+            for more in ([own_source] if is_folder else [(), own_source])
+        ]
+        problems = []
+        for needs, more in dict.fromkeys(attempts):
+            lines = [*map(str, wanted), *supplied(needs, wanted)]
             try:
-                install_wheel(path)
+                pins = self._resolver.resolve(self._family(build), interpreter, lines, forced, more, cancel)
             except UnusableBuildError as error:
-                if is_intact(path):
-                    raise UnusableBuildError(f"it cannot be installed: {error}") from None
-                path.unlink(missing_ok=True)
-                raise WheelLostError(f"{wheel.filename} fails its zip checksums") from None
+                problems.append(error)
+                continue
+            return {"companions": list(map(dataclasses.asdict, companions.values())), "lock": pins, "more": more}
+        raise UnusableBuildError(f"its dependencies cannot be resolved: {problems[0]}")
 
-    def _distrust_links(self, recipe: Lock, top_folders: list[str]) -> None:
-        """A file that was written to in place has changed in uv's cache too."""
-        for wheel in recipe.wheels:
-            shutil.rmtree(self._layout.folder(wheel.sha256) / "uv", ignore_errors=True)
-        if any(not name.startswith(("torch", "functorch", "seal.")) for name in top_folders):
-            self._pruner.drop_packages(recipe.packages, wait=True)
+    def _wanted(self, candidate: Candidate, wheels: Sequence[WheelFacts]) -> list[Requirement]:
+        interpreter, pins = self._interpreter(candidate.build.python), dict(candidate.pins)
+        wanted = [
+            *applicable([line for wheel in wheels for line in wheel.requires], interpreter, from_wheel=True),
+            *applicable(self._spec.requirements, interpreter, from_wheel=False),
+        ]
+        pinned = [Requirement(pin_line(name, version)) for name, version in pins.items() if version]
+        return [each for each in wanted if name_of(each) not in pins] + pinned
 
+    def _companions(self, candidate: Candidate, wanted: list[Requirement], cancel: Cancel) -> dict[str, Wheel]:
+        build, pins, found = candidate.build, dict(candidate.pins), {}
+        target = Target(build.python, build.variant, self._interpreter(build.python).platform)
+        for requirement in wanted:
+            name = name_of(requirement)
+            if name in found:
+                continue
+            if wheel := self._project.companion(requirement, build, target, cancel, is_pinned=name in pins):
+                found[name] = wheel
+        return found
 
-class Dependencies:
-    def __init__(self, layout: CacheLayout, uv: Uv, workspace: Workspace, pruner: Pruner, traffic: Traffic) -> None:
-        self._layout = layout
-        self._uv = uv
-        self._workspace = workspace
-        self._pruner = pruner
-        self._traffic = traffic
+    def _fetch(self, build: Build, wheel: Wheel | None, cancel: Cancel, leases: ExitStack) -> WheelFacts:
+        if wheel is None:
+            raise UnusableBuildError(f"it has no {build.variant} wheel for Python {build.python} on this platform")
+        return self._wheels.fetch(wheel, self._project.index_of(build), cancel, leases)
 
-    @contextmanager
-    def installing(self, recipe: Lock, prefix: Path, cancel: Cancel) -> Iterator[None]:
-        """They download during the block, and enter `prefix` after it. CUDA's take longer than torch's unpacking."""
-        download = Cancel(background=cancel.background)
-        with ThreadPoolExecutor(1) as pool, cancel.waking(download.set):
-            # Into a folder of their own, because uv lets one install at a time into a prefix.
-            ahead = pool.submit(self._install, recipe, self._pruner.new_packages(recipe.lock), None, download)
-            try:
-                yield
-                ahead.result()
-            finally:
-                download.set()
-        self._install(recipe, recipe.lock, prefix, cancel)
+    def _family(self, build: Build) -> str:
+        interpreter = self._interpreter(build.python)
+        return digest(interpreter.version, interpreter.platform, self._spec.requirements, self._spec.window_needs)
 
-    def _install(self, recipe: Lock, pins: Sequence[str], prefix: Path | None, cancel: Cancel) -> None:
-        if not pins:
-            return
-        with self._workspace.folder() as folder, lock(self._layout.lock_file("uv"), cancel, shared=True):
-            (folder / LOCK_FILE).write_text(index_options(recipe.more_sources) + "\n".join(pins))
-            arguments = install_command(prefix or folder / "unused", recipe.interpreter)
-            # uv would keep what it once built from a folder.
-            arguments += [f"--refresh-package={line.split()[0]}" for line in pins if "@ file:" in line]
-            arguments += ["--requirements", str(folder / LOCK_FILE)]
-            # Most builds need only what uv has already, and then asking the index is wasted time.
-            try:
-                self._uv.run([*arguments, "--offline"], self._layout.shared_uv, cancel)
-                return
-            except UnreachableError:
-                pass
-            except (UnusableBuildError, MachineError):
-                arguments.append("--reinstall")  # uv would take a package that it half installed for a whole one
-            try:
-                with self._traffic.transfer(cancel):
-                    self._uv.run(arguments, self._layout.shared_uv, cancel)
-            except UnusableBuildError as error:
-                raise UnusableBuildError(f"its dependencies cannot be installed: {error}") from None
+    def _key(self, candidate: Candidate, main: WheelFacts) -> str:
+        return digest(self._family(candidate.build), main.sha256, dict(candidate.pins), self._spec.local_content)
+
+    def _lock(self, candidate: Candidate, wheels: list[WheelFacts], record: dict[str, Any]) -> Lock:
+        interpreter = self._interpreter(candidate.build.python)
+        return Lock(interpreter, tuple(wheels), tuple(record["lock"]), tuple(record["more"]), self._spec.local_content)

@@ -1,18 +1,15 @@
 """The exact contents of an environment, known before it is made."""
 
-import datetime as dt
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from bisector.envs.interpreter import Interpreter
 from bisector.index.contents import WheelFacts
 from bisector.index.names import parse_name
-from bisector.model.build import Build
 from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
 
@@ -20,19 +17,23 @@ from bisector.model.errors import UnusableBuildError
 @dataclass(frozen=True)
 class Lock:
     interpreter: Interpreter
-    wheels: tuple[WheelFacts, ...]  # torch, then its companions
-    lock: tuple[str, ...]  # everything else, pinned
+    wheels: tuple[WheelFacts, ...]  # the build, then those that come from its index with it
+    pins: tuple[str, ...]  # everything else
     more_sources: tuple[str, ...] = ()  # where to look for the lock's packages beside the package index
     local_content: str = ""
 
     @property
-    def torch(self) -> WheelFacts:
+    def main(self) -> WheelFacts:
         return self.wheels[0]
+
+    @property
+    def package(self) -> str:
+        return canonicalize_name(self.main.filename.partition("-")[0])
 
     @cached_property
     def key(self) -> str:
         return digest(
-            self.interpreter.identity, [wheel.sha256 for wheel in self.wheels], self.lock, self.local_content
+            self.interpreter.identity, [wheel.sha256 for wheel in self.wheels], self.pins, self.local_content
         )[:20]
 
     @property
@@ -42,29 +43,25 @@ class Lock:
         return {name.project: name.version for name in names if name}
 
     @property
-    def pinned_by_torch(self) -> set[str]:
-        declared = applicable(self.torch.requires, self.interpreter, from_wheel=True)
+    def forced(self) -> set[str]:
+        """The packages whose versions the build itself dictates."""
+        declared = applicable(self.main.requires, self.interpreter, from_wheel=True)
         return {name_of(each) for each in declared if str(each.specifier).startswith("==")} | set(self.companion_names)
 
-    @property
+    @cached_property
     def packages(self) -> dict[str, str]:
-        """Name -> version of everything but torch."""
-        pinned = (line.partition("==") for line in self.lock)
-        return {name: version for name, found, version in pinned if found} | self.companion_names
-
-
-_NUMPY_2_NIGHTLIES = dt.date(2024, 5, 1)
-
-
-def undeclared_needs(build: Build) -> tuple[str, ...]:
-    """What a build needs and does not say."""
-    old_numpy = build.public < Version("2.3") or (build.date is not None and build.date < _NUMPY_2_NIGHTLIES)
-    old_setuptools = ("setuptools<70", "packaging") if build.series <= (2, 1) else ()
-    return ("numpy<2" if old_numpy else "numpy", *old_setuptools)
+        """Name -> version, or URL, of everything but the build."""
+        pinned = map(Requirement, self.pins)
+        versions = {name_of(each): each.url or str(each.specifier).removeprefix("==") for each in pinned}
+        return versions | self.companion_names
 
 
 def name_of(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
+
+
+def pin_line(name: str, version: str) -> str:
+    return f"{name} @ {version}" if "://" in version else f"{name}=={version}"
 
 
 def applicable(lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bool) -> list[Requirement]:
@@ -85,7 +82,7 @@ def applicable(lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bo
         except InvalidRequirement:
             raise UnusableBuildError(f"its metadata has a malformed requirement: {line[:80]!r}") from None
         if requirement.url and from_wheel:
-            raise UnusableBuildError(f"it asks for {requirement.name} from a URL, which no PyTorch wheel does")
+            raise UnusableBuildError(f"it asks for {requirement.name} from a URL, which no published wheel may")
         if requirement.marker is None or requirement.marker.evaluate(environment):
             requirement.marker = None
             kept.append(requirement)

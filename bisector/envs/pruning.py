@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,8 @@ from bisector.envs.workspace import Workspace
 from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.errors import UnusableBuildError
-from bisector.store.locks import lock, try_lock
+from bisector.store import Facts
+from bisector.store.locks import file_lock, try_lock
 
 LOCK_FILE = "lock.txt"
 _STALE_PARTIAL = 86400.0  # seconds
@@ -45,10 +46,7 @@ def disk_usage(*roots: Path) -> int:
 
 
 class Pruner:
-    def __init__(
-        self, layout: CacheLayout, limit: int, uv: Uv, workspace: Workspace, kept: Callable[[], Mapping[str, str]]
-    ) -> None:
-        """`kept` gives the SHA-256 of each wheel that must stay, and why."""
+    def __init__(self, layout: CacheLayout, limit: int, uv: Uv, workspace: Workspace, kept: Facts) -> None:
         self.limit = limit
         self.has_grown = False
         self._layout = layout
@@ -58,9 +56,14 @@ class Pruner:
         self._estimate_file = layout.root / "estimate"  # measuring takes seconds, so it waits until this is high
         self._packages = layout.root / "packages"  # an empty file for each pin that uv's shared cache may hold
 
+    def keep(self, holder: str, why: str, wheels: Iterable[str]) -> None:
+        """Protect these wheels, by SHA-256, in place of what this holder protected before."""
+        self._kept.put(holder, {"why": why, "wheels": list(wheels)})
+
     def builds(self) -> list[CachedBuild]:
         """The least recently used first."""
-        kept = {self._layout.folder(sha256): why for sha256, why in self._kept().items()}
+        records = self._kept.all().values()
+        kept = {self._layout.folder(sha256): record["why"] for record in records for sha256 in record["wheels"]}
         found = []
         for folder in self._layout.builds.glob("*"):
             with suppress(FileNotFoundError):
@@ -74,7 +77,7 @@ class Pruner:
     def make_room(self, incoming: int) -> int:
         """Before this many bytes are written. Returns how much the cache will then hold, at most."""
         self.has_grown |= incoming > 0
-        with lock(self._layout.lock_file("estimate"), Cancel()):
+        with file_lock(self._layout.lock_file("estimate"), Cancel()):
             total = self._estimate() + incoming
             shortage = _ROOM_FACTOR * incoming - shutil.disk_usage(self._layout.root).free
             if total > self.limit or shortage > 0:
@@ -100,7 +103,7 @@ class Pruner:
         for pin in new:
             (self._packages / pin).touch()
         if new:
-            with lock(self._layout.lock_file("estimate"), Cancel()):
+            with file_lock(self._layout.lock_file("estimate"), Cancel()):
                 self._estimate_file.write_text(str(self._estimate() + disk_usage(self._layout.shared_uv)))
 
     def prune(self, target: int, used: int, *, even_kept: bool = False) -> int:
@@ -119,7 +122,7 @@ class Pruner:
     def drop_packages(self, names: Iterable[str], *, wait: bool) -> bool:
         """Remove them from uv's shared cache. Environments keep their own links to the files."""
         uv_lock = self._layout.lock_file("uv")
-        with lock(uv_lock, Cancel()) if wait else try_lock(uv_lock) as held:
+        with file_lock(uv_lock, Cancel()) if wait else try_lock(uv_lock) as held:
             if held is False:
                 return False
             with suppress(UnusableBuildError):

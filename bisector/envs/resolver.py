@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bisector.envs.interpreter import Interpreter
-from bisector.envs.lock import read_lock
+from bisector.envs.lock import pin_line, read_lock
 from bisector.envs.uv import Uv, index_options, target_options
 from bisector.envs.workspace import Workspace
 from bisector.index import pip_config
-from bisector.index.http import without_credentials
 from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
+from bisector.model.redaction import without_credentials
 from bisector.store import Facts
 
 _NEVER = "python_version < '0'"
@@ -60,7 +60,7 @@ class Resolver:
         preferred: Mapping[str, str],
         cancel: Cancel,
     ) -> dict[str, str]:
-        overrides = [f"{name}=={version}" if version else f"{name} ; {_NEVER}" for name, version in forced.items()]
+        overrides = [pin_line(name, version) if version else f"{name} ; {_NEVER}" for name, version in forced.items()]
         with self._workspace.folder() as folder:
             (folder / "wanted.in").write_text(index_options(more_sources) + "\n".join(wanted))
             (folder / "overrides.txt").write_text("\n".join(overrides))

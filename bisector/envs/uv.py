@@ -14,10 +14,10 @@ from uv import find_uv_bin
 from bisector.envs.interpreter import Interpreter
 from bisector.envs.workspace import OWNER_VARIABLE
 from bisector.index import pip_config
-from bisector.index.http import without_credentials
 from bisector.machine import Platform
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError
+from bisector.model.redaction import without_credentials
 
 # Of uv's own settings, only those on how to reach things pass: the others could change what is installed.
 _PASSED = re.compile(

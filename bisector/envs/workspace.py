@@ -14,9 +14,9 @@ from pathlib import Path
 
 from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
+from bisector.store.locks import file_lock, try_lock
 
 OWNER_VARIABLE = "BISECT_OWNER"  # marks processes, so that a later command can end those of a killed one
-from bisector.store.locks import lock, try_lock
 
 
 class Workspace:
@@ -27,7 +27,7 @@ class Workspace:
         self._layout = layout
         self._held = ExitStack()
         with self._turn():
-            self._held.enter_context(lock(self.owner_lock, Cancel()))
+            self._held.enter_context(file_lock(self.owner_lock, Cancel()))
 
     def close(self) -> None:
         with self._turn():
@@ -57,7 +57,7 @@ class Workspace:
                         remove_tree(other)
 
     def _turn(self) -> AbstractContextManager[None]:
-        return lock(self._layout.lock_file("workspaces"), Cancel())
+        return file_lock(self._layout.lock_file("workspaces"), Cancel())
 
 
 def remove_tree(path: Path) -> None:

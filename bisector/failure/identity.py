@@ -83,6 +83,14 @@ def same_place(a: Failure, b: Failure) -> bool:
     return here.file == there.file and (here.function == there.function or not here.function or not there.function)
 
 
+def may_have_moved(a: Failure, b: Failure) -> bool:
+    """Whether two in different places look like one bug whose function was renamed, or moved to another file."""
+    here, there = _python_place(a), _python_place(b)
+    if says_little(a) or here is None or there is None:
+        return False
+    return here.file == there.file or here.function == there.function
+
+
 def place_of(failure: Failure) -> str | None:
     """Where it arises, in words: "torch/core.py, in work", or "c10d/reducer.cpp"."""
     place = _python_place(failure)

@@ -3,9 +3,13 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path, PurePosixPath
+
+from bisector.model.errors import MachineError
 
 _LARGEST_TEXT = 2**22
 
@@ -19,6 +23,31 @@ class WheelFacts:
     version: str
     requires: tuple[str, ...]
     git_version: str | None = None  # None where the build does not know
+
+
+class WheelFiles:
+    """An open wheel."""
+
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self._path = path
+        self._read: dict[str, bytes] = {}
+        with self._damage_reported():
+            self._archive = stack.enter_context(zipfile.ZipFile(path))
+        members = self._archive.infolist()
+        self.checksums = {each.filename: (each.CRC, each.file_size) for each in members if not each.is_dir()}
+
+    def get(self, path: str) -> bytes | None:
+        if path in self.checksums and path not in self._read:
+            with self._damage_reported():
+                self._read[path] = self._archive.read(path)
+        return self._read.get(path)
+
+    @contextmanager
+    def _damage_reported(self) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise MachineError(f"{self._path} is damaged ({error}). Delete it, and it will be fetched again.") from None
 
 
 def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:
@@ -36,9 +65,12 @@ def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:
             unpacked = sum(member.file_size for member in archive.infolist())
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise ValueError(f"it is not a sound zip file ({error})") from None
+    return WheelFacts(filename, sha256, path.stat().st_size, unpacked, version, requires, recorded_commit(version_file))
+
+
+def recorded_commit(version_file: bytes) -> str | None:
     commit = re.search(rb"""^git_version\b.*=\s*['"]([0-9a-f]{40})['"]""", version_file, re.MULTILINE)
-    git_version = commit[1].decode() if commit else None
-    return WheelFacts(filename, sha256, path.stat().st_size, unpacked, version, requires, git_version)
+    return commit[1].decode() if commit else None
 
 
 def read_metadata(text: bytes) -> tuple[str, tuple[str, ...]]:

@@ -16,6 +16,7 @@ from urllib3 import Retry
 from bisector.index import pip_config
 from bisector.model.cancel import Cancel
 from bisector.model.errors import UnreachableError, UsageError
+from bisector.model.redaction import without_credentials, without_user_info
 
 ABSENT = (403, 404, 410)  # PyTorch's index answers 403 for a file that it does not have
 SERVER_ERRORS = range(500, 600)
@@ -25,11 +26,6 @@ _PAUSES = (0.0, 0.1, 0.3, 0.9)  # short, so that a closed port fails quickly
 _BUSY = (429, *SERVER_ERRORS)
 
 Sleep = Callable[[float], None]
-
-
-def without_credentials(text: str) -> str:
-    """A login ends at the last `@` before the path: its user may be an e-mail address."""
-    return re.sub(r"(?<=://)[^/\s]+@", "", text)
 
 
 def retrying(pauses: Sequence[float], sleep: Sleep = time.sleep, **rules: Any) -> HTTPAdapter:
@@ -68,7 +64,7 @@ class Http:
                 f"The index URL {re.sub('(?<=://).*@', '', url)} is malformed. Check its port, and percent-encode any "
                 "of / ? # [ ] in its password."
             ) from None
-        public = without_credentials(url)
+        public = without_user_info(url)
         if parts.username:
             self._logins[urlsplit(public)[:2]] = (unquote(parts.username), unquote(parts.password or ""))
         return public

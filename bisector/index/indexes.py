@@ -1,14 +1,14 @@
-"""The places that publish wheels, and their pages: PyTorch's layout, the package index, a folder, or none."""
+"""The places that publish wheels, and their pages: the package index, a folder, or none."""
 
 import datetime as dt
 import html
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import url2pathname
 
 from bisector.index import pip_config
@@ -16,9 +16,7 @@ from bisector.index.http import Http
 from bisector.index.names import ANY_VARIANT, Listed, parse_name
 from bisector.model.build import Wheel
 from bisector.model.errors import UnreachableError, UsageError
-from bisector.projects.torch.history import KNOWN_VARIANTS
 
-PYTORCH_RELEASES = "https://download.pytorch.org/whl"
 _JSON_FIRST = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.5"}
 # A pattern and not pypi-simple's parsers, which need seconds for the 60,000 links of PyTorch's largest page.
 _ANCHOR = re.compile(r"<[aA]\s([^<>]*(?:>=[^<>]*)*)>")
@@ -204,7 +202,7 @@ class FolderIndex(Index):
         return (self.name,)
 
 
-class _PagedIndex(Index):
+class PagedIndex(Index):
     def __init__(self, url: str, http: Http) -> None:
         self.name = self._url = http.authorise(url)
         self._http = http
@@ -224,36 +222,7 @@ class _PagedIndex(Index):
         return page
 
 
-class PyTorchIndex(_PagedIndex):
-    hides_old_files = True
-
-    def variants(self, *, discover: bool) -> list[str]:
-        seen = {each.name.variant for each in self._page("torch").offered} if discover else set()
-        return sorted({*KNOWN_VARIANTS, *seen} - {ANY_VARIANT})
-
-    def wheels(self, project: str, variant: str, *, yanked: bool = False) -> list[Listed]:
-        page = self._page(f"{variant}/{project}")
-        return [each for each in (page.yanked if yanked else page.offered) if each.name.project == project]
-
-    def _why_empty(self, project: str, variant: str) -> str:
-        return self._page(f"{variant}/{project}").trouble or f"its page lists no wheel of {project}"
-
-    def unlisted(self, filename: str, variant: str) -> Listed | None:
-        name = parse_name(filename)
-        url = "/".join(filter(None, (self._url, variant, quote(filename))))
-        size = self._http.size(url) if name else None
-        return Listed(name, Wheel(filename, url, size=size or None)) if name and size is not None else None
-
-    def mirrors(self, wheel: Wheel) -> list[str]:
-        # Links lead to a second host, which sometimes refuses a file that the index's own host has.
-        own, linked = urlsplit(self._url), urlsplit(wheel.url)
-        return list(dict.fromkeys([wheel.url, linked._replace(scheme=own.scheme, netloc=own.netloc).geturl()]))
-
-    def dependency_source(self, variant: str) -> tuple[str, ...]:
-        return (f"{self.name}/{variant}",)
-
-
-class PackageIndex(_PagedIndex):
+class PackageIndex(PagedIndex):
     def __init__(self, http: Http) -> None:
         super().__init__(pip_config.index_url(), http)
         self.name = "the package index"
@@ -267,25 +236,3 @@ class PackageIndex(_PagedIndex):
 
     def _why_empty(self, project: str, variant: str) -> str:
         return (variant == ANY_VARIANT and self._page(project).trouble) or f"it has no {variant} builds"
-
-
-def open_index(source: str, flag: str, http: Http) -> Index:
-    if source == "none":
-        return Index()
-    if source == "pypi":
-        return PackageIndex(http)
-    if source.startswith(("http://", "https://")):
-        return PyTorchIndex(source, http)
-    return FolderIndex(local_path(source) or Path(source), flag)
-
-
-def default_release_index(http: Http, note: Callable[[str], None], preferred: str = PYTORCH_RELEASES) -> Index:
-    """PyTorch's, for its small CPU wheels; the package index where that is out of reach."""
-    index = PyTorchIndex(preferred, http)
-    try:
-        if index.wheels("torch", "cpu"):
-            return index
-    except UnreachableError:
-        pass
-    note("PyTorch's release index cannot be reached, so releases come from the package index (larger CUDA builds).")
-    return PackageIndex(http)

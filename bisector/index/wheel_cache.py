@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from bisector.index.contents import WheelFacts, read_facts
+from bisector.index.contents import WheelFacts, read_facts, read_metadata
 from bisector.index.download import Download, validator_of
 from bisector.index.http import Http
 from bisector.index.indexes import Index
@@ -20,7 +20,7 @@ from bisector.model.digest import digest
 from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError
 from bisector.model.events import Listener
 from bisector.store import Database, Facts
-from bisector.store.locks import lock
+from bisector.store.locks import file_lock
 
 _USUAL_SIZE = 2**30  # where the listing gives none
 
@@ -56,7 +56,7 @@ class CacheLayout:
     def lease(self, sha256: str, cancel: Cancel) -> Iterator[None]:
         """Keep a build from being pruned, by this process or another, and mark it as recently used."""
         folder = self.folder(sha256)
-        with lock(self.lock_file(folder.name), cancel, shared=True):
+        with file_lock(self.lock_file(folder.name), cancel, shared=True):
             if folder.exists():
                 os.utime(folder)
             yield
@@ -81,6 +81,29 @@ class WheelCache:
         """From an earlier download, unless the listing shows that the file was replaced since."""
         record = self._known.get(_key(wheel))
         return _facts(record) if record and record["wheel"]["stamp"] == wheel.stamp else None
+
+    def has(self, wheel: Wheel | None) -> bool:
+        facts = wheel and self.facts(wheel)
+        return bool(facts and self.layout.has(facts))
+
+    def size(self, wheel: Wheel, index: Index) -> int | None:
+        """At the cost of at most one small request."""
+        if known := wheel.size or ((facts := self.facts(wheel)) and facts.size):
+            return known
+        try:
+            return self._http.size(index.mirrors(wheel)[-1])
+        except UnreachableError:
+            return None
+
+    def requires(self, wheel: Wheel, index: Index, cancel: Cancel) -> tuple[str, ...]:
+        """A wheel's requirements, from its small metadata file where the index serves one."""
+        if facts := self.facts(wheel):
+            return facts.requires
+        page = self._http.read(wheel.url + ".metadata") if wheel.has_metadata else None
+        if page:
+            return read_metadata(page[0])[1]
+        with ExitStack() as leases:
+            return self.fetch(wheel, index, cancel, leases).requires
 
     def forget_if_replaced(self, wheel: Wheel) -> bool:
         """Nightlies have no hashes, and can be uploaded again under one name. Costs one HEAD request."""
@@ -111,7 +134,7 @@ class WheelCache:
 
     def fetch(self, wheel: Wheel, index: Index, cancel: Cancel, leases: ExitStack) -> WheelFacts:
         """Have the wheel in the cache, for as long as `leases` stays open."""
-        with lock(self.layout.lock_file(_key(wheel)), cancel):
+        with file_lock(self.layout.lock_file(_key(wheel)), cancel):
             facts = self.facts(wheel)
             if facts:
                 leases.enter_context(self.layout.lease(facts.sha256, cancel))

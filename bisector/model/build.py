@@ -1,10 +1,13 @@
-"""Published builds, and the ways to name one."""
+"""Published builds, the ways to name one, and what a run varies."""
 
 import datetime as dt
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from packaging.version import Version
+
+from bisector.model.digest import digest
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +31,7 @@ class Build:
     variant: str
     date: dt.date | None = None  # nightlies only
     wheel: Wheel | None = None  # None where nothing was published for this Python and variant
-    pins: tuple[tuple[str, str], ...] = ()  # dependencies held at the versions of the boundary's other side
+    package: str = "torch"
 
     @property
     def public(self) -> Version:
@@ -62,24 +65,43 @@ class BuildSpec:
         return f"{self.version}.dev{self.date:%Y%m%d}" if self.version else self.date.isoformat()
 
 
-@dataclass(frozen=True)
-class Overlay:
-    """Changes laid over an installed build for one experiment. The installed files stay as they are."""
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """Files that stand in for a build's own during one run. The installed ones stay as they are."""
 
-    label: str
     # Paths below site-packages, such as "torch/nn/parameter.py"; None deletes the file.
-    files: Mapping[str, bytes | None] = field(default_factory=dict, hash=False)
-    # Dependency versions to install in place of the build's own; None leaves the package out.
-    pins: Mapping[str, str | None] = field(default_factory=dict, hash=False)
+    files: Mapping[str, bytes | None] = field(default_factory=dict)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(dict(self.files))
+
+    def __bool__(self) -> bool:
+        return bool(self.files)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Patch) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+NO_PATCH = Patch()
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What a probe runs on."""
+class Candidate:
+    """All that a run varies. Two with the same content are one, whatever they are called."""
 
     build: Build
-    overlay: Overlay | None = None
+    pins: tuple[tuple[str, str | None], ...] = ()  # versions in place of the build's own choice; None leaves one out
+    patch: Patch = NO_PATCH
+    experiment: str | None = field(default=None, compare=False)  # what was changed, in words
+    placeholder: str | None = None  # it cannot run until its timeline has loaded what this names
 
     @property
     def label(self) -> str:
-        return self.build.version if self.overlay is None else f"{self.overlay.label} on {self.build.version}"
+        return f"{self.experiment} on {self.build.version}" if self.experiment else self.build.version
+
+    def pinning(self, pins: Mapping[str, str | None], experiment: str | None = None) -> "Candidate":
+        return replace(self, pins=tuple(sorted((dict(self.pins) | dict(pins)).items())), experiment=experiment)

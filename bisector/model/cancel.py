@@ -35,6 +35,18 @@ class Cancel:
         self.check()
 
     @contextmanager
+    def after(self, seconds: float | None) -> Iterator[None]:
+        """Raise the flag if the block lasts this long."""
+        timer = threading.Timer(seconds or 0, self.set)
+        timer.daemon = True
+        if seconds is not None:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    @contextmanager
     def waking(self, wake: Callable[[], object]) -> Iterator[None]:
         """Call `wake` if the flag is raised during the block, or was before."""
         with self._lock:

@@ -1,6 +1,6 @@
 """Progress events. They may come from any thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from bisector.model.observation import Verdict
@@ -54,3 +54,26 @@ Listener = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The listener for callers that want no progress."""
+
+
+class Notes:
+    """The remarks of one search: each is shown at once, and kept for the report."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+        self.kept: list[str] = []
+        self.fallbacks: list[str] = []  # what was asked for and gave way to something coarser or older
+
+    def add(self, text: str) -> None:
+        if text not in self.kept:
+            self.kept.append(text)
+            self.listener(Note(text))
+
+    def keep(self, texts: Iterable[str]) -> None:
+        """For the report only."""
+        self.kept += [text for text in texts if text not in self.kept]
+
+    def fall_back(self, sentence: str) -> None:
+        """Say what cannot be tested. An answer of "no change" will begin with it."""
+        self.fallbacks.append(sentence)
+        self.add(sentence)

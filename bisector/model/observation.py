@@ -1,10 +1,12 @@
 """What happened in one run. Verdicts are derived from it and never stored."""
 
+import datetime as dt
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import BaseModel
 
+from bisector.model.build import Candidate
 from bisector.model.failure import Failure, MachineFault
 
 Verdict = Literal["pass", "fail", "other_failure", "unusable"]
@@ -33,6 +35,13 @@ class Diagnosis:
     fault: MachineFault | None = None  # only a suspicion
 
 
+class SetupResult(BaseModel):
+    """What a repro's `setup` left in an environment."""
+
+    round: str = ""
+    contents: dict[str, str] = {}  # a hash for each file or folder that it wrote and each package that it installed
+
+
 class Observation(BaseModel):
     version: str
     outcome: Literal["passed", "failed", "unusable"]
@@ -45,5 +54,43 @@ class Observation(BaseModel):
     gone: bool = False  # the index no longer serves the wheel
     crowded: bool = False  # other work of ours ran beside it
     host: str = ""
+    time: dt.datetime | None = None
+    overran: bool = False  # it outlasted the repro's timeout, under a longer limit
+    setup: SetupResult | None = None
     logs: dict[str, str] = {}  # "rank0", "launcher", "stage2-rank0", ...
     modules: tuple[str, ...] = ()  # files below site-packages that the repro imported
+    other_modules: tuple[str, ...] = ()  # files that it imported from elsewhere on the machine
+
+    @property
+    def timed_out(self) -> bool:
+        return any(failure.kind == "hang" for failure in self.failures)
+
+    @property
+    def needs_solitude(self) -> bool:
+        """Rule 5: a timeout or a lack of memory may be the doing of our other work."""
+        starved = self.suspicion is not None and self.suspicion.id in ("oom", "gpu_oom")
+        return self.crowded and (starved or self.timed_out)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """A suspected fault or a failed import: a later command reuses it only if it turned out to be a verdict."""
+        return self.suspicion is not None or (self.outcome == "unusable" and bool(self.failures))
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int  # grows with time
+    candidate: Candidate
+    observation: Observation
+    stored: bool = False  # made by an earlier command
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the oracle demands of a run, beyond what the repro says."""
+
+    alone: bool = False  # with no other work of ours beside it
+    time_limit: float | None = None  # in place of the repro's timeout
+    host: str | None = None  # there, if that can be
+    faulty_hosts: frozenset[str] = frozenset()
+    setup_round: str = ""  # if set, what `setup` made in another round is made again

@@ -72,7 +72,7 @@ class Cause(BaseModel):
     git_bisect: list[str] = []  # shell lines for a search from source
 
 
-class Commit(BaseModel):
+class CommitRef(BaseModel):
     commit: str
     title: str
     pr: int | None = None
@@ -80,7 +80,7 @@ class Commit(BaseModel):
     url: str | None = None
 
 
-class Suspect(Commit):
+class Suspect(CommitRef):
     why: str
 
 
@@ -134,7 +134,7 @@ class Result(BaseModel):
     confidence: float | None = None
     failure: Failure | None = None
     cause: Cause | None = None
-    culprit: Commit | None = None
+    culprit: CommitRef | None = None
     suspects: list[Suspect] = []
     machine: MachineInfo | None = None
     probes: list[ProbeRow] = []

@@ -1,1 +1,81 @@
-"""What is particular to one package."""
+"""What is particular to one package: where its builds are, and how they map to its repository."""
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import Protocol
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from bisector.git.repository import Repository
+from bisector.index.catalog import Nightlies, Releases, Target
+from bisector.index.contents import WheelFiles
+from bisector.index.indexes import Index
+from bisector.model.build import Build, Wheel
+from bisector.model.cancel import Cancel
+from bisector.repro import Repro
+
+
+class Layout(Protocol):
+    """How the files of a wheel relate to those of the repository."""
+
+    @property
+    def version_files(self) -> Sequence[str]:
+        """Those of the wheel that only say which build it is."""
+
+    def is_swappable(self, member: str) -> bool:
+        """Whether another build's version of this file can run on this wheel's binaries."""
+
+    def is_binary(self, member: str) -> bool:
+        """Whether experiments leave this file of the wheel in place, although it may matter."""
+
+    def member_of(self, path: str) -> str | None:
+        """Where a file of the repository lies in a wheel, if it can be swapped."""
+
+    def is_native_source(self, path: str) -> bool:
+        """Whether a file of the repository may change the binaries. In doubt it does."""
+
+
+class Project(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def nightlies(self) -> Nightlies: ...
+
+    @property
+    def releases(self) -> Releases: ...
+
+    def index_of(self, build: Build) -> Index: ...
+
+    def branch_cut(self, series: tuple[int, int]) -> tuple[dt.date, dt.date] | None:
+        """Two days that enclose the one on which this series' release branch left main, if that is known."""
+
+    def is_too_old(self, release: Version, repro: Repro) -> bool:
+        """Whether it is known, without a run, that this release cannot launch the repro."""
+
+    def without_nightlies(self, repro: Repro) -> str:
+        """What the user can do instead, when the nightlies are out of reach."""
+
+    def undeclared_needs(self, build: Build) -> tuple[str, ...]:
+        """Requirements that a build has and does not state."""
+
+    def companion(
+        self, wanted: Requirement, build: Build, target: Target, cancel: Cancel, *, is_pinned: bool
+    ) -> Wheel | None:
+        """The wheel of a package that must come from this build's own index. None for any other package."""
+
+    def layout(self, wheels: Sequence[WheelFiles]) -> Layout: ...
+
+    def repository_source(self, wheel: WheelFiles) -> str | None:
+        """A URL or a folder."""
+
+    def web_home(self, source: str | None) -> str | None:
+        """Where people browse that repository."""
+
+    def commit_of(self, build: Build, wheel: WheelFiles, repository: Repository | None) -> str | None:
+        """What the wheel was built from, as far as that can be told."""
+
+    @property
+    def source_build(self) -> Sequence[str]:
+        """The shell lines that build and install a checkout."""

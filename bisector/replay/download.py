@@ -9,12 +9,13 @@ from packaging.utils import parse_wheel_filename
 from bisector.index import pip_config
 from bisector.index.download import Download
 from bisector.index.http import Http
-from bisector.index.indexes import PYTORCH_RELEASES, FolderIndex, PyTorchIndex, fetch_listing, local_path
+from bisector.index.indexes import FolderIndex, fetch_listing, local_path
 from bisector.index.names import Listed
 from bisector.model.build import Wheel
 from bisector.model.cancel import Cancel
 from bisector.model.errors import BuildGoneError, MachineError, UnreachableError, UsageError
 from bisector.model.events import Listener, Note
+from bisector.projects.torch.index import PYTORCH_RELEASES, PyTorchIndex
 from bisector.replay.wheel import KNOWN_TO_FIT
 
 USUAL_SIZE = 200 * 2**20

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from bisector.model.failure import Failure
-from bisector.model.result import BuildRef, Cause, Commit, DependencyChange, MetricChange, ProbeRow, Result
+from bisector.model.result import BuildRef, Cause, CommitRef, DependencyChange, MetricChange, ProbeRow, Result
 from bisector.model.units import format_duration
 from bisector.report.document import (
     Block,
@@ -218,7 +218,7 @@ def suspects_section(result: Result) -> Section:
     return Section("Suspects", [caution, Table(("Commit", "Why"), rows)], weight=2)
 
 
-def _commit(commit: Commit, digits: int | None) -> Iterator[str | Span]:
+def _commit(commit: CommitRef, digits: int | None) -> Iterator[str | Span]:
     yield from (mono(commit.commit[:digits], commit.url), " ", commit.title)
     if commit.pr and f"#{commit.pr}" not in commit.title:
         yield f" (#{commit.pr})"

@@ -1,1 +1,1 @@
-"""One repro on one build gives one observation; and the places where that happens."""
+"""One repro on one candidate gives one observation; and the places where that happens."""

@@ -6,6 +6,8 @@ import os
 import shlex
 import shutil
 import statistics
+import tempfile
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,9 +18,15 @@ from bisector.envs.workspace import Workspace
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError
 from bisector.model.observation import RunOutput
+from bisector.model.redaction import Redactor
 from bisector.runner.runtimes import Confinement, Runtime, SandboxLostError
 
 NOT_THE_REPRO = {"BISECT_NOT_THE_REPRO": "1"}  # for a job whose first process only checks or launches
+# Not through PYTHONPATH, which a repro may set for itself.
+_START_HOOK = (
+    'import os, sys; hook = os.environ.get("BISECT_HOOK"); '
+    'hook and (sys.path.append(hook), __import__("bisect_watch"), sys.path.remove(hook))\n'
+)
 _GRACE = 60.0  # for the supervisor to start, take stacks and clean up
 
 
@@ -30,7 +38,6 @@ class Job:
     timeout: float
     confinement: Confinement
     path: Sequence[Path] = ()  # put before the sandbox's own PATH
-    python_path: Sequence[Path] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     ranks: int = 0  # how many get a log of their own
     aliases: Mapping[str, str] = field(default_factory=dict)  # paths of this machine, and their names in logs
@@ -41,7 +48,9 @@ class Finished:
     output: RunOutput
     seconds: float
     metrics: dict[str, float]
-    modules: tuple[str, ...]
+    modules: tuple[str, ...]  # files below site-packages that it imported
+    other_modules: tuple[str, ...]  # and those from elsewhere on the machine
+    origins: tuple[tuple[str, str], ...]  # the receipt: each watched package that it imported, and from which file
     torch_versions: tuple[str, ...]  # as its processes imported it
 
 
@@ -54,7 +63,7 @@ class Launcher:
         shutil.copytree(Path(__file__).parent / "agent", self.agent, ignore=shutil.ignore_patterns("__*"))
         self._hook = self.agent / "hook"
         self._hook.mkdir()
-        (self.agent / "watch.py").rename(self._hook / "sitecustomize.py")
+        (self.agent / "watch.py").rename(self._hook / "bisect_watch.py")
 
     def run(self, job: Job, cancel: Cancel) -> Finished:
         cancel.check()
@@ -64,7 +73,7 @@ class Launcher:
                 "argv": list(job.argv),
                 "cwd": str(job.cwd),
                 "path": list(map(str, job.path)),
-                "variables": self._variables(job, folder / "home", [self._hook]),
+                "variables": {**self._variables(job, folder / "home"), "BISECT_HOOK": str(self._hook)},
                 "timeout": job.timeout,
                 "ranks": 0 if "LOCAL_RANK" in job.variables else job.ranks,
                 "secrets": list(job.confinement.secrets),
@@ -77,15 +86,13 @@ class Launcher:
             printed = self._runtime.execute(job.interpreter, argv, confinement, job.timeout + _GRACE, cancel)
             cancel.check()
             try:
-                return _finished(json.loads(report.read_text()), job)
+                return _finished(json.loads(report.read_text()), job, self._workspace.root)
             except (FileNotFoundError, ValueError):
                 raise _lost(printed, folder) from None
 
     def shell(self, job: Job) -> int:
         with self._workspace.folder() as folder:
-            exports = [
-                f"export {shlex.quote(f'{k}={v}')}" for k, v in self._variables(job, folder / "home", []).items()
-            ]
+            exports = [f"export {shlex.quote(f'{k}={v}')}" for k, v in self._variables(job, folder / "home").items()]
             lines = [
                 *exports,
                 f"export PATH={shlex.quote(os.pathsep.join(map(str, job.path)))}:$PATH",
@@ -103,24 +110,31 @@ class Launcher:
         )
 
     @staticmethod
-    def _variables(job: Job, home: Path, hooks: list[Path]) -> dict[str, str]:
+    def _variables(job: Job, home: Path) -> dict[str, str]:
         home.mkdir()
-        python_path = [*map(str, [*hooks, *job.python_path]), job.variables.get("PYTHONPATH", "")]
         return {
             "HOME": str(home),
             "USER": "repro",  # the caller's uid has no name in a container, and torch asks for one
             "LANG": "C.UTF-8",
             "PYTHONUNBUFFERED": "1",
             **job.variables,
-            "PYTHONPATH": os.pathsep.join(filter(None, python_path)),
         }
 
 
-def _finished(report: dict[str, Any], job: Job) -> Finished:
+def install_hook(site_packages: Path) -> None:
+    if not (site_packages / "bisect_watch.pth").exists():
+        draft = site_packages / f"{uuid.uuid4().hex}.draft"
+        draft.write_text(_START_HOOK)
+        draft.replace(site_packages / "bisect_watch.pth")
+
+
+def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
+    redactor = Redactor(job.confinement.secrets.values())
+
     def tidy(text: str) -> str:
         for path in sorted(job.aliases, key=len, reverse=True):
             text = text.replace(path, job.aliases[path])
-        return text
+        return redactor.text(text)
 
     logs = {name: tidy(text) for name, text in report["logs"].items()}
     last_rank = max((int(name) for name, text in logs.items() if text and name.isdigit()), default=-1)
@@ -137,8 +151,16 @@ def _finished(report: dict[str, Any], job: Job) -> Finished:
         samples.setdefault(name, []).append(value)
     metrics = {name: statistics.median(values) for name, values in samples.items()}
     built_in = {name: report[name] for name in ("seconds", "peak_rss_mb")}
+    ours = (*job.aliases, str(workspace), tempfile.gettempdir() + "/bisect-")
+    inside = [path for path in report["modules"] if path.startswith(ours)]
     return Finished(
-        output, report["seconds"], built_in | metrics, tuple(report["modules"]), tuple(report["torch_versions"])
+        output,
+        report["seconds"],
+        built_in | metrics,
+        modules=tuple(path.rpartition("site-packages/")[2] for path in inside if "site-packages/" in path),
+        other_modules=tuple(path for path in report["modules"] if path.startswith("/") and not path.startswith(ours)),
+        origins=tuple((line.partition(" ")[0], tidy(line.partition(" ")[2])) for line in report["origins"]),
+        torch_versions=tuple(report["torch_versions"]),
     )
 
 

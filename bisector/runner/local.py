@@ -1,4 +1,4 @@
-"""The site that is this machine, in either runtime."""
+"""The executor that is this machine, in either runtime."""
 
 import dataclasses
 import socket
@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
+from bisector.envs.installer import Installer
 from bisector.envs.interpreter import Interpreter
 from bisector.envs.lock import Lock
+from bisector.envs.pruning import Pruner
+from bisector.envs.workspace import Workspace
+from bisector.index.wheel_cache import CacheLayout
 from bisector.machine import Accelerators, Gpu, Platform, detect_accelerators
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
@@ -16,11 +21,12 @@ from bisector.model.errors import UnusableBuildError
 from bisector.model.observation import Observation
 from bisector.repro import Stage
 from bisector.runner.home import Home
-from bisector.runner.launch import Finished
+from bisector.runner.launch import Finished, Launcher, install_hook
 from bisector.runner.observing import has_passed, observe_not_ready, observe_stages
 from bisector.runner.overlay import lay_out
 from bisector.runner.request import RunRequest
-from bisector.runner.setup import ensure_layer
+from bisector.runner.runtimes import Runtime
+from bisector.runner.setup import SetupRunner, layer_of
 from bisector.runner.stages import RunFolders, stage_job
 from bisector.runner.warmup import NotReadyError, Warmup
 from bisector.store.locks import try_lock
@@ -29,11 +35,27 @@ from bisector.store.locks import try_lock
 class LocalExecutor:
     slots: int | None = None
 
-    def __init__(self, depot: Home) -> None:
-        self._depot = depot
-        self._runtime = depot.runtime
-        self._launcher = depot.launcher
+    def __init__(
+        self,
+        runtime: Runtime,
+        installer: Installer,
+        workspace: Workspace,
+        layout: CacheLayout,
+        pruner: Pruner,
+        note: Callable[[str], None],
+    ) -> None:
+        self._runtime = runtime
+        self._installer = installer
+        self._workspace = workspace
+        self._layout = layout
+        self._note = note
+        self._launcher = Launcher(runtime, workspace)
+        self._setup = SetupRunner(self._launcher, workspace, layout, pruner)
         self._ran_a_kernel: set[tuple[str, Accelerators]] = set()
+
+    @classmethod
+    def in_home(cls, home: Home) -> Self:
+        return cls(home.open_runtime(), home.installer, home.workspace, home.layout, home.pruner, home.note)
 
     @property
     def runtime_name(self) -> str:
@@ -52,84 +74,87 @@ class LocalExecutor:
     def interpreter(self, version: str) -> Interpreter:
         return self._runtime.interpreter(version)
 
-    def is_installed(self, recipe: Lock) -> bool:
-        return self._depot.environments.place(recipe).root.exists()
+    def is_installed(self, lock: Lock) -> bool:
+        return self._installer.place(lock).root.exists()
 
     def prepare(
-        self, order: RunRequest, cancel: Cancel, unpacked: Callable[[], None] | None = None
+        self, request: RunRequest, cancel: Cancel, unpacked: Callable[[], None] | None = None
     ) -> Observation | None:
-        venvs = [self._depot.environments.ensure(recipe, cancel) for recipe in order.recipes]
+        venvs = [self._installer.ensure(lock, cancel) for lock in request.locks]
         if unpacked:
             unpacked()
-        for recipe, venv in zip(order.recipes, venvs, strict=True):
+        for lock, venv in zip(request.locks, venvs, strict=True):
             try:
-                Warmup(self._depot, venv).warm(recipe, order.repro.name, cancel, may_check_later=order.is_plain)
-                ensure_layer(self._depot, order, recipe, venv, cancel)
+                install_hook(venv.site)
+                self._warmup(request, lock).warm(lock, request.repro.name, cancel, may_check_later=request.is_plain)
+                self._setup.ensure(request, lock, venv, cancel)
             except NotReadyError as error:
-                if recipe is not order.recipe:
-                    raise UnusableBuildError(f"a stage is pinned to {recipe.torch.version}, on which {error}") from None
-                return observe_not_ready(recipe.torch.version, error)
+                if lock is not request.lock:
+                    raise UnusableBuildError(f"a stage is pinned to {lock.main.version}, on which {error}") from None
+                return observe_not_ready(lock.main.version, error)
         return None
 
-    def execute(self, order: RunRequest, cancel: Cancel) -> Observation:
-        version = order.recipe.torch.version
-        with self._gpus(order, cancel) as gpus, self._folders(order) as folders:
+    def execute(self, request: RunRequest, cancel: Cancel) -> Observation:
+        version = request.lock.main.version
+        with self._gpus(request, cancel) as gpus, self._folders(request) as folders:
             try:
-                self._check_gpus(order, gpus, cancel)
+                self._check_gpus(request, gpus, cancel)
             except NotReadyError as error:
                 return observe_not_ready(version, error, on_gpus=True)
-            stages = self._run_stages(order, folders, gpus, cancel)
+            stages = self._run_stages(request, folders, gpus, cancel)
         try:
-            if not self._warmup(order.recipe).vouch(order.recipe, order.repro.name, stages[0], cancel):
-                return self.execute(order, cancel)
+            if not self._warmup(request, request.lock).vouch(request.lock, request.repro.name, stages[0], cancel):
+                return self.execute(request, cancel)
         except NotReadyError as error:
             return observe_not_ready(version, error)
-        return observe_stages(order, version, stages).model_copy(update={"host": socket.gethostname()})
+        layer = layer_of(request, self._installer.place(request.lock))
+        terms = {"host": socket.gethostname(), "setup": layer.result() if layer else None}
+        return observe_stages(request, version, stages).model_copy(update=terms)
 
-    def describe(self, order: RunRequest, cancel: Cancel) -> str | None:
-        with self._gpus(order, cancel) as gpus:
-            return self._warmup(order.recipe).collect_env(gpus, cancel)
+    def describe(self, request: RunRequest, cancel: Cancel) -> str | None:
+        with self._gpus(request, cancel) as gpus:
+            return self._warmup(request, request.lock).collect_env(gpus, cancel)
 
-    def shell(self, order: RunRequest, cancel: Cancel) -> int:
-        venv = self._depot.environments.place(order.recipe)
-        with self._gpus(order, cancel) as gpus, self._folders(order) as folders:
-            return self._launcher.shell(stage_job(order, Stage(command="sh"), venv, folders, gpus))
+    def shell(self, request: RunRequest, cancel: Cancel) -> int:
+        venv = self._installer.place(request.lock)
+        with self._gpus(request, cancel) as gpus, self._folders(request) as folders:
+            return self._launcher.shell(stage_job(request, Stage(command="sh"), venv, folders, gpus))
 
-    def _run_stages(self, order: RunRequest, folders: RunFolders, gpus: Accelerators, cancel: Cancel) -> list[Finished]:
+    def _run_stages(
+        self, request: RunRequest, folders: RunFolders, gpus: Accelerators, cancel: Cancel
+    ) -> list[Finished]:
         stages: list[Finished] = []
-        for index, stage in enumerate(order.repro.stages):
-            recipe = order.pinned.get(index, order.recipe)
-            job = stage_job(order, stage, self._depot.environments.place(recipe), folders, gpus)
+        for index, stage in enumerate(request.repro.stages):
+            lock = request.pinned.get(index, request.lock)
+            job = stage_job(request, stage, self._installer.place(lock), folders, gpus)
             stages.append(self._launcher.run(job, cancel))
-            self._warmup(recipe).learn(order.repro.name, stages[-1].modules, cancel)
+            self._warmup(request, lock).learn(request.repro.name, stages[-1].modules, cancel)
             if not has_passed(stages[-1]):
                 break
         return stages
 
-    def _check_gpus(self, order: RunRequest, gpus: Accelerators, cancel: Cancel) -> None:
-        for recipe in order.recipes if gpus.gpus else ():
-            if (recipe.key, gpus) not in self._ran_a_kernel:
-                self._warmup(recipe).check_gpus(gpus, cancel)
-                self._ran_a_kernel.add((recipe.key, gpus))
+    def _check_gpus(self, request: RunRequest, gpus: Accelerators, cancel: Cancel) -> None:
+        for lock in request.locks if gpus.gpus else ():
+            if (lock.key, gpus) not in self._ran_a_kernel:
+                self._warmup(request, lock).check_gpus(gpus, cancel)
+                self._ran_a_kernel.add((lock.key, gpus))
 
     @contextmanager
-    def _gpus(self, order: RunRequest, cancel: Cancel) -> Iterator[Accelerators]:
-        with take_gpus(
-            self.accelerators if order.gpus else Accelerators(), order.gpus, cancel, self._depot.note
-        ) as gpus:
+    def _gpus(self, request: RunRequest, cancel: Cancel) -> Iterator[Accelerators]:
+        with take_gpus(self.accelerators if request.gpus else Accelerators(), request.gpus, cancel, self._note) as gpus:
             yield gpus
 
     @contextmanager
-    def _folders(self, order: RunRequest) -> Iterator[RunFolders]:
-        with self._depot.workspace.folder() as root:
-            folders = RunFolders.make(root, order)
-            if order.overlay:
-                lay_out(self._depot.environments.place(order.recipe).site, order.overlay, folders.overlay)
-                self._warmup(order.recipe).link_overlay(folders.overlay, order.repro.name)
+    def _folders(self, request: RunRequest) -> Iterator[RunFolders]:
+        with self._workspace.folder() as root:
+            folders = RunFolders.make(root, request)
+            if request.patch:
+                lay_out(self._installer.place(request.lock).site, request.patch, folders.patched)
+                self._warmup(request, request.lock).link_overlay(folders.patched, request.repro.name)
             yield folders
 
-    def _warmup(self, recipe: Lock) -> Warmup:
-        return Warmup(self._depot, self._depot.environments.place(recipe))
+    def _warmup(self, request: RunRequest, lock: Lock) -> Warmup:
+        return Warmup(self._launcher, self._workspace, self._layout, self._installer.place(lock), request.module)
 
 
 _LOCKS = Path("/tmp")  # not TMPDIR, which differs between users
@@ -139,7 +164,7 @@ _LOCKS = Path("/tmp")  # not TMPDIR, which differs between users
 def take_gpus(
     accelerators: Accelerators, count: int, cancel: Cancel, note: Callable[[str], None]
 ) -> Iterator[Accelerators]:
-    """All or none, so that two takers never hold half each."""
+    """Locked against every other bisection on this machine. All or none, so that two takers never hold half each."""
     waited = 0
     while True:
         with ExitStack() as held:

@@ -16,22 +16,24 @@ _NO_GPU = MachineFault(
 )
 
 
-def observe_stages(order: RunRequest, version: str, stages: Sequence[Finished]) -> Observation:
+def observe_stages(request: RunRequest, version: str, stages: Sequence[Finished]) -> Observation:
     """`stages` ends with the first that did not pass."""
     diagnosis = diagnose_run(stages[-1].output)
-    numbered = len(order.repro.stages) > 1
+    numbered = len(request.repro.stages) > 1
     logs: dict[str, str] = {}
     metrics: dict[str, float] = {}
     for number, stage in enumerate(stages, 1):
         logs |= _logs(stage.output, f"stage{number}-" if numbered else "")
         metrics |= stage.metrics
     if numbered:  # a pinned stage does the same work whatever is under test
-        tested = [stage for index, stage in enumerate(stages) if index not in order.pinned]
+        tested = [stage for index, stage in enumerate(stages) if index not in request.pinned]
         metrics["seconds"] = sum(stage.metrics["seconds"] for stage in tested)
         metrics["peak_rss_mb"] = max((stage.metrics["peak_rss_mb"] for stage in tested), default=0.0)
     detail = diagnosis.untestable
-    if diagnosis.failures and all(index in order.pinned for index in range(len(stages))):
+    if diagnosis.failures and all(index in request.pinned for index in range(len(stages))):
         detail = f"stage {len(stages)}, pinned to another build, fails first: {diagnosis.failures[0].headline}"
+    unproven = _why_not_the_candidate(request, stages)
+    detail = unproven or detail
     return Observation(
         version=version,
         outcome="unusable" if detail else "failed" if diagnosis.failures else "passed",
@@ -40,7 +42,10 @@ def observe_stages(order: RunRequest, version: str, stages: Sequence[Finished]) 
         suspicion=diagnosis.fault,
         seconds=sum(stage.seconds for stage in stages),
         metrics=metrics,
+        lasting=unproven is None,
+        overran=any(stage.seconds > request.repro.timeout for stage in stages) and bool(request.terms.time_limit),
         logs=logs,
+        other_modules=tuple(sorted({module for stage in stages for module in stage.other_modules})),
         modules=tuple(sorted({module for stage in stages for module in stage.modules})),
     )
 
@@ -62,6 +67,17 @@ def observe_not_ready(version: str, error: NotReadyError, *, on_gpus: bool = Fal
 
 def has_passed(stage: Finished) -> bool:
     return stage.output.exit_code == 0 and diagnose_run(stage.output).untestable is None
+
+
+def _why_not_the_candidate(request: RunRequest, stages: Sequence[Finished]) -> str | None:
+    """Rule 9: a run counts only if its receipt shows that the build, with its patch, was what ran."""
+    origins = [origin for index, stage in enumerate(stages) if index not in request.pinned for origin in stage.origins]
+    for name, file in origins:
+        if file and not file.startswith("/venv/"):
+            return f"the repro imports {name} from {file}, and not from the build; take that folder off its path"
+    if request.patch and not origins:
+        return "no process was seen to import the changed files"
+    return None
 
 
 def _logs(output: RunOutput, prefix: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Lay changed files over an environment, in a folder of their own that comes first on Python's path."""
+"""Lay changed files over an environment, in a folder of their own from which a run imports them."""
 
 import os
 from collections.abc import Mapping
@@ -6,9 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from bisector.envs.bytecode import link_or_copy
 from bisector.model.errors import UnusableBuildError
-
-# Linked whole. Native libraries find NVIDIA's by their real place, and headers are most of torch's files.
-_BULK = ("torch/lib", "torch/include", "torch/bin", "torch/share", "torch/test")
+from bisector.projects.torch.layout import BULK_FOLDERS
 
 
 def lay_out(site: Path, files: Mapping[str, bytes | None], target: Path) -> None:
@@ -27,7 +25,7 @@ def lay_out(site: Path, files: Mapping[str, bytes | None], target: Path) -> None
 
 
 def _mirror(site: Path, folder: str, target: Path, changed: Mapping[str, bytes | None]) -> None:
-    if folder in _BULK and not any(name.startswith(folder + "/") for name in changed):
+    if folder in BULK_FOLDERS and not any(name.startswith(folder + "/") for name in changed):
         (target / folder).symlink_to(site / folder)
         return
     (target / folder).mkdir()

@@ -1,74 +1,75 @@
-"""What all the repros of one command share: the cache, the site, and the threads that work on them."""
+"""The threads that all the repros of one command share, and who works beside whom."""
 
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeVar
 
 from bisector.model.cancel import Cancel
-from bisector.model.events import Listener
-from bisector.model.settings import Settings
-from bisector.runner.home import Home
-from bisector.runner.local import LocalExecutor
-from bisector.runner.request import Executor
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Visit:
+class Task:
     cancel: Cancel
     crowded: bool = False
 
 
 class Gate:
+    """Some results count only when nothing else ran beside them."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._inside: list[Visit] = []
-        self._loners: list[Visit] = []  # inside or waiting; nobody else may enter
+        self._inside: list[Task] = []
+        self._exclusive: list[Task] = []  # inside or waiting; nobody else may enter
 
     @contextmanager
-    def enter(self, cancel: Cancel, *, alone: bool = False) -> Iterator[Visit]:
+    def enter(self, cancel: Cancel, *, alone: bool = False) -> Iterator[Task]:
         """Entering alone cancels background work, and waits for the rest."""
-        visit = Visit(cancel)
+        task = Task(cancel)
         try:
             with self._changed:
                 if alone:
-                    self._loners.append(visit)
+                    self._exclusive.append(task)
                     for other in self._inside:
                         if other.cancel.background:
                             other.cancel.set()
-                while (self._inside or self._loners[0] is not visit) if alone else self._loners:
+                while (self._inside or self._exclusive[0] is not task) if alone else self._exclusive:
                     self._changed.wait(0.1)
                     cancel.check()
-                self._inside.append(visit)
+                self._inside.append(task)
                 for each in self._inside:
                     each.crowded |= len(self._inside) > 1
-            yield visit
+            yield task
         finally:
             with self._changed:
-                self._inside = [each for each in self._inside if each is not visit]
-                self._loners = [each for each in self._loners if each is not visit]
+                self._inside = [each for each in self._inside if each is not task]
+                self._exclusive = [each for each in self._exclusive if each is not task]
                 self._changed.notify_all()
 
 
-@dataclass
 class WorkerPool:
-    depot: Home
-    site: Executor
-    jobs: int = 1
-    prefetch: bool = True
-    gate: Gate = field(default_factory=Gate)
-    stop: Cancel = field(default_factory=Cancel)  # ends all work, for good
-    _threads: list[threading.Thread] = field(default_factory=list)
+    def __init__(self, jobs: int = 1) -> None:
+        self.jobs = jobs
+        self.gate = Gate()
+        self.stop = Cancel()  # ends all work, for good
+        self._slots = threading.Semaphore(jobs)
+        self._threads: list[threading.Thread] = []
 
-    def __post_init__(self) -> None:
-        self.slots = threading.Semaphore(self.jobs)
+    @contextmanager
+    def slot(self, cancel: Cancel) -> Iterator[None]:
+        while not self._slots.acquire(timeout=0.1):
+            cancel.check()
+        try:
+            yield
+        finally:
+            self._slots.release()
 
     def start(self, work: Callable[[], T], cancel: Cancel) -> Future[T]:
-        """On a thread of its own, which `cancel` and the bench's closing both end."""
+        """On a thread of its own, which `cancel` and the pool's closing both end."""
         future: Future[T] = Future()
 
         def run() -> None:
@@ -87,22 +88,3 @@ class WorkerPool:
         self.stop.set()
         for thread in self._threads:
             thread.join(30)
-
-
-@contextmanager
-def open_bench(
-    settings: Settings, listener: Listener, *, jobs: int | None = None, ray: str | None = None, prefetch: bool = True
-) -> Iterator[WorkerPool]:
-    """When the block ends, however it ends, no process or container of ours is left."""
-    with ExitStack() as stack:
-        depot = stack.enter_context(Home(settings, listener))
-        site: Executor
-        if ray:
-            from bisector.runner.cluster import Cluster
-
-            site = stack.enter_context(Cluster(ray, depot))
-        else:
-            site = LocalExecutor(depot)
-        bench = WorkerPool(depot, site, jobs or site.slots or 1, prefetch)
-        stack.callback(bench.close)
-        yield bench

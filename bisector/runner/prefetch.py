@@ -6,19 +6,19 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from bisector.model.build import Subject
+from bisector.model.build import Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.errors import BisectError, CancelledError, UnusableBuildError
 from bisector.runner.pool import WorkerPool
-from bisector.runner.request import RunRequest
+from bisector.runner.request import Executor, RunRequest
 
 
-class Progress:
+class Readiness:
     """How far the work on one build has come. Both events are set in the end, whatever happens."""
 
     def __init__(self) -> None:
         self.fetched = threading.Event()
-        self.installed = threading.Event()
+        self.unpacked = threading.Event()
 
     @contextmanager
     def tracked(self) -> Iterator[None]:
@@ -26,62 +26,67 @@ class Progress:
             yield
         finally:
             self.fetched.set()
-            self.installed.set()
+            self.unpacked.set()
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Prefetch:
     cancel: Cancel
-    progress: Progress
+    readiness: Readiness
     done: Future[None]
 
 
 class Prefetcher:
-    def __init__(self, bench: WorkerPool, make_order: Callable[[Subject, Cancel, ExitStack], RunRequest]) -> None:
-        self._bench = bench
-        self._make_order = make_order
-        self._tasks: dict[Subject, _Task] = {}
+    def __init__(
+        self, pool: WorkerPool, executor: Executor, make_request: Callable[[Candidate, Cancel, ExitStack], RunRequest]
+    ) -> None:
+        self._pool = pool
+        self._executor = executor
+        self._make_request = make_request
+        self._tasks: dict[Candidate, _Prefetch] = {}
 
-    def keep_only(self, subjects: Sequence[Subject]) -> None:
+    def keep_only(self, candidates: Sequence[Candidate]) -> None:
         """Give up the others. Their partial downloads stay, and resume if they are wanted after all."""
-        for subject in [each for each in self._tasks if each not in subjects]:
-            self._tasks.pop(subject).cancel.set()
+        for candidate in [each for each in self._tasks if each not in candidates]:
+            self._tasks.pop(candidate).cancel.set()
 
-    def progress_of(self, subject: Subject) -> Progress:
+    def readiness_of(self, candidate: Candidate) -> Readiness:
         """To be carried on by whoever needs the build now."""
-        task = self._tasks.get(subject)
-        return task.progress if task and not task.cancel else Progress()
+        task = self._tasks.get(candidate)
+        return task.readiness if task and not task.cancel else Readiness()
 
-    def start(self, subjects: Sequence[Subject], needed_now: Sequence[Progress]) -> None:
+    def start(self, candidates: Sequence[Candidate], needed_now: Sequence[Readiness]) -> None:
         """One download and one install at a time, in this order, after those of `needed_now`."""
         ahead = list(needed_now)
-        for subject in subjects:
-            if subject not in self._tasks or self._tasks[subject].cancel:
-                self._tasks[subject] = self._launch(subject, list(ahead))
-            ahead.append(self._tasks[subject].progress)
+        for candidate in candidates:
+            if candidate not in self._tasks or self._tasks[candidate].cancel:
+                self._tasks[candidate] = self._launch(candidate, list(ahead))
+            ahead.append(self._tasks[candidate].readiness)
 
-    def finish(self, subject: Subject, cancel: Cancel) -> None:
+    def finish(self, candidate: Candidate, cancel: Cancel) -> None:
         """Wait for work on a build that is now needed, so that it is not done twice."""
-        if task := self._tasks.get(subject):
+        if task := self._tasks.get(candidate):
             task.cancel.background = False
             while not wait([task.done], 0.05).done:
                 cancel.check()
 
-    def _launch(self, subject: Subject, ahead: list[Progress]) -> _Task:
-        cancel, progress = Cancel(background=True), Progress()
-        return _Task(cancel, progress, self._bench.start(lambda: self._work(subject, cancel, progress, ahead), cancel))
+    def _launch(self, candidate: Candidate, ahead: list[Readiness]) -> _Prefetch:
+        cancel, readiness = Cancel(background=True), Readiness()
+        return _Prefetch(
+            cancel, readiness, self._pool.start(lambda: self._work(candidate, cancel, readiness, ahead), cancel)
+        )
 
-    def _work(self, subject: Subject, cancel: Cancel, progress: Progress, ahead: list[Progress]) -> None:
+    def _work(self, candidate: Candidate, cancel: Cancel, readiness: Readiness, ahead: list[Readiness]) -> None:
         # Whatever goes wrong here happens again, and is reported, if the build is really needed.
         quiet = suppress(CancelledError, BisectError, UnusableBuildError, OSError)
-        with quiet, progress.tracked(), ExitStack() as leases:
+        with quiet, readiness.tracked(), ExitStack() as leases:
             _wait_for([each.fetched for each in ahead], cancel)
-            with self._bench.gate.enter(cancel):
-                order = self._make_order(subject, cancel, leases)
-            progress.fetched.set()
-            _wait_for([each.installed for each in ahead], cancel)
-            with self._bench.gate.enter(cancel):
-                self._bench.site.prepare(order, cancel, progress.installed.set)
+            with self._pool.gate.enter(cancel):
+                request = self._make_request(candidate, cancel, leases)
+            readiness.fetched.set()
+            _wait_for([each.unpacked for each in ahead], cancel)
+            with self._pool.gate.enter(cancel):
+                self._executor.prepare(request, cancel, readiness.unpacked.set)
 
 
 def _wait_for(events: list[threading.Event], cancel: Cancel) -> None:

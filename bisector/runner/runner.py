@@ -1,108 +1,157 @@
-"""Run one repro on subjects, and store each observation as soon as it is made."""
+"""Run one repro on candidates, and store each observation as soon as it is made."""
 
+import dataclasses
+import datetime as dt
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from functools import partial
 
-from bisector.envs.environments import WheelLostError
-from bisector.model.build import Subject
+from bisector.envs.environments import Environments
+from bisector.envs.installer import WheelLostError
+from bisector.envs.lock import Lock
+from bisector.model.build import Build, Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
 from bisector.model.errors import BuildGoneError, UnusableBuildError
-from bisector.model.events import Step
-from bisector.model.observation import Observation
+from bisector.model.events import Listener, Step
+from bisector.model.observation import Observation, Run, Terms
 from bisector.repro import Repro
+from bisector.runner.inputs import Inputs
 from bisector.runner.pool import WorkerPool
-from bisector.runner.prefetch import Prefetcher, Progress
-from bisector.runner.request import RunRequest
-from bisector.runner.requests import Orders
+from bisector.runner.prefetch import Prefetcher, Readiness
+from bisector.runner.request import Device, Executor, RunRequest
 from bisector.runner.runtimes import SandboxLostError
-from bisector.store import Facts, Observations
+from bisector.store import Database, Facts, Observations
 
 _PAUSES_AFTER_LOSS = (1.0, 5.0)  # an engine that restarts needs a moment
 _USUAL_INSTALL = 30.0  # seconds, until one has been timed
 
 
-@dataclass(frozen=True)
-class Trial:
-    id: int  # grows with time
-    subject: Subject
-    observation: Observation
-    cached: bool  # made by an earlier command
+class Requests:
+    """Turns candidates into the run requests of one repro."""
+
+    def __init__(
+        self, repro: Repro, device: Device, pinned: Mapping[int, Build], environments: Environments, inputs: Inputs
+    ) -> None:
+        """`pinned` has the builds of pinned stages."""
+        self.repro = repro
+        self.environments = environments
+        self.inputs = inputs
+        self._device: Device = device
+        self._pinned = {stage: Candidate(build) for stage, build in pinned.items()}
+
+    def known(self, candidate: Candidate) -> RunRequest | None:
+        """With no download: None for a candidate that was never fetched."""
+        lock = self.environments.known(candidate)
+        if lock is None:
+            return None
+        pinned = {stage: found for stage, each in self._pinned.items() if (found := self.environments.known(each))}
+        return self._request(candidate, lock, pinned) if len(pinned) == len(self._pinned) else None
+
+    def make(self, candidate: Candidate, cancel: Cancel, leases: ExitStack) -> RunRequest:
+        """Its wheels stay in the cache for as long as `leases` is open."""
+        lock, pinned = self.environments.lock(candidate, cancel, leases), {}
+        for stage, each in self._pinned.items():
+            try:
+                pinned[stage] = self.environments.lock(each, cancel, leases)
+            except UnusableBuildError as error:
+                raise UnusableBuildError(f"stage {stage + 1} is pinned to {each.label}, but {error}") from None
+        return self._request(candidate, lock, pinned)
+
+    def locks(self, candidates: Iterable[Candidate]) -> list[Lock]:
+        """Of those that have been fetched."""
+        return [lock for request in filter(None, map(self.known, candidates)) for lock in request.locks]
+
+    def _request(self, candidate: Candidate, lock: Lock, pinned: Mapping[int, Lock]) -> RunRequest:
+        secrets, files = self.inputs.secrets, candidate.patch.files
+        return RunRequest(self.repro, self._device, secrets, lock, pinned, files, inputs=self.inputs.for_setup)
 
 
-def is_in_doubt(observation: Observation) -> bool:
-    """A suspected fault or a failed import: a later command reuses it only if it turned out to be a verdict."""
-    return observation.suspicion is not None or (observation.outcome == "unusable" and bool(observation.failures))
-
-
-def needs_solitude(observation: Observation) -> bool:
-    """A timeout or a lack of memory may be the doing of our other work."""
-    starved = observation.suspicion is not None and observation.suspicion.id in ("oom", "gpu_oom")
-    return observation.crowded and (starved or any(failure.kind == "hang" for failure in observation.failures))
-
-
-class Prober:
-    def __init__(self, bench: WorkerPool, repro: Repro, orders: Orders, cancel: Cancel) -> None:
+class ReproRunner:
+    def __init__(
+        self,
+        requests: Requests,
+        executor: Executor,
+        pool: WorkerPool,
+        database: Database,
+        listener: Listener,
+        cancel: Cancel,
+        may_prefetch: Callable[[], bool],
+    ) -> None:
         """`cancel` ends this repro's work, as when its budget runs out."""
-        self.orders = orders
-        self.cancel = cancel
-        self.jobs = bench.jobs
-        self.describer = Describer(bench, orders)
-        self._bench = bench
-        self._repro = repro
-        self._store = Observations(bench.depot.database)
-        self._prefetcher = Prefetcher(bench, orders.make)
+        self.jobs = pool.jobs
+        self._requests = requests
+        self._executor = executor
+        self._pool = pool
+        self._store = Observations(database)
+        self._descriptions = Facts(database, "collect_env")
+        self._listener = listener
+        self._cancel = cancel
+        self._may_prefetch = may_prefetch
+        self._prefetcher = Prefetcher(pool, executor, requests.make)
+        self._describing: dict[Candidate, tuple[Future[str | None], Cancel]] = {}
         self._held = ExitStack()
         self._install_times: list[float] = []
 
     def close(self) -> None:
         self._prefetcher.keep_only([])
-        self.describer.close()
+        for _, cancel in self._describing.values():
+            cancel.set()
         self._held.close()
 
-    def stored(self, subject: Subject) -> list[Trial]:
-        order = self.orders.known(subject)
-        found = self._store.reusable(self.orders.key(order)) if order else []
-        return [Trial(row_id, subject, observation, cached=True) for row_id, observation in found]
+    def stored(self, candidate: Candidate) -> list[Run]:
+        request = self._requests.known(candidate)
+        found = self._store.reusable(self._requests.inputs.key(request)) if request else []
+        return [Run(row_id, candidate, observation, stored=True) for row_id, observation in found]
 
-    def allow_reuse(self, trial: Trial) -> None:
-        if self._is_repeatable(trial.observation):
-            self._store.allow_reuse(trial.id)
+    def set_reusable(self, run: Run, is_reusable: bool) -> None:
+        self._store.set_reusable(run.id, is_reusable and self._is_repeatable(run.observation))
 
-    def is_installed(self, subject: Subject) -> bool:
-        order = self.orders.known(subject)
-        return order is not None and self._bench.site.is_installed(order.recipe)
+    def discard_stored(self) -> None:
+        self._requests.inputs.discard_stored()
 
-    def install_costs(self, subjects: Sequence[Subject]) -> dict[int, float]:
-        """Seconds on top of a run, by position, for those that are not installed."""
-        usual = statistics.fmean(self._install_times or [_USUAL_INSTALL])
-        return {at: usual for at, subject in enumerate(subjects) if not self.is_installed(subject)}
+    def is_replaced(self, candidate: Candidate) -> bool:
+        return self._requests.environments.forget_if_replaced(candidate.build)
 
-    def hold(self, subjects: Sequence[Subject]) -> None:
-        """Keep these from being pruned, in place of those held before."""
+    def with_same_dependencies(
+        self, before: Candidate, after: Candidate
+    ) -> tuple[tuple[Candidate, Candidate], list[str]]:
+        return self._requests.environments.with_same_dependencies(before, after, self._cancel)
+
+    def install_cost(self, candidate: Candidate) -> float:
+        return 0.0 if self._is_installed(candidate) else statistics.fmean(self._install_times or [_USUAL_INSTALL])
+
+    def focus(self, before: Candidate, after: Candidate, *, is_final: bool) -> None:
         with self._held:
             self._held = ExitStack()
-            for order in filter(None, map(self.orders.known, subjects)):
-                for wheel in (wheel for recipe in order.recipes for wheel in recipe.wheels):
-                    self._held.enter_context(self._bench.depot.layout.lease(wheel.sha256, self.cancel))
+            self._requests.environments.hold(self._requests.locks([before, after]), self._cancel, self._held)
+        # The report will describe the later side. That can be done beside the next run, unless it needs the GPUs.
+        if is_final and not after.experiment and after not in self._describing and self._may_prefetch():
+            request, cancel = self._requests.known(after), Cancel(background=True)
+            if request and not request.gpus:
+                self._describing[after] = self._pool.start(partial(self._describe, request, cancel), cancel), cancel
 
-    def run(self, subjects: Sequence[Subject], likely_next: Sequence[Subject] = (), *, alone: bool) -> Iterator[Trial]:
-        """Each subject once, as many at a time as the bench has jobs. What finished is given even if the rest fails."""
-        self.cancel.check()
-        ahead = [each for each in likely_next if each not in subjects and not self.is_installed(each)]
-        ahead = ahead if self._bench.prefetch and not alone and self._bench.depot.pruner.has_room_to_spare() else []
-        self._prefetcher.keep_only([*subjects, *ahead])
-        progress = [self._prefetcher.progress_of(subject) for subject in subjects]
+    def describe(self, candidate: Candidate) -> str | None:
+        """collect_env's account of the machine and the build. It is asked for once, and never costs an install."""
+        while candidate in self._describing and not wait([self._describing[candidate][0]], 0.05).done:
+            self._cancel.check()
+        request = self._requests.known(candidate)
+        return self._describe(request, self._cancel) if request else None
+
+    def run(self, candidates: Sequence[Candidate], upcoming: Sequence[Candidate], terms: Terms) -> Iterator[Run]:
+        self._cancel.check()
+        ahead = [each for each in upcoming if each not in candidates and not self._is_installed(each)]
+        ahead = ahead if not terms.alone and self._may_prefetch() else []
+        self._prefetcher.keep_only([*candidates, *ahead])
+        readiness = [self._prefetcher.readiness_of(candidate) for candidate in candidates]
         batch = Cancel()
-        with self.cancel.waking(batch.set):
-            work = [partial(self._probe, *each, batch, alone) for each in zip(subjects, progress, strict=True)]
-            futures = [self._bench.start(each, batch) for each in work]
-            self._prefetcher.start(ahead, progress)
+        with self._cancel.waking(batch.set):
+            work = [partial(self._run_one, *each, terms, batch) for each in zip(candidates, readiness, strict=True)]
+            futures = [self._pool.start(each, batch) for each in work]
+            self._prefetcher.start(ahead, readiness)
             try:
                 ended = wait(futures, return_when=FIRST_EXCEPTION).done
             finally:
@@ -112,103 +161,69 @@ class Prober:
         for future in ended:
             future.result()
 
-    def _probe(self, subject: Subject, progress: Progress, cancel: Cancel, alone: bool) -> Trial:
-        with progress.tracked(), self._slot(cancel), self._announced(subject):
-            self._prefetcher.finish(subject, cancel)
-            for pause in _PAUSES_AFTER_LOSS:
-                try:
-                    return self._attempt(subject, progress, cancel, alone)
-                except SandboxLostError:
-                    cancel.sleep(pause)
-            return self._attempt(subject, progress, cancel, alone)
+    def _run_one(self, candidate: Candidate, readiness: Readiness, terms: Terms, cancel: Cancel) -> Run:
+        with readiness.tracked(), self._pool.slot(cancel):
+            self._listener(Step(candidate.label, "preparing" if self._is_installed(candidate) else "installing"))
+            try:
+                self._prefetcher.finish(candidate, cancel)
+                for pause in _PAUSES_AFTER_LOSS:
+                    try:
+                        return self._attempt(candidate, readiness, terms, cancel)
+                    except SandboxLostError:
+                        cancel.sleep(pause)
+                return self._attempt(candidate, readiness, terms, cancel)
+            finally:
+                self._listener(Step(candidate.label, ""))
 
-    def _attempt(self, subject: Subject, progress: Progress, cancel: Cancel, alone: bool) -> Trial:
+    def _attempt(self, candidate: Candidate, readiness: Readiness, terms: Terms, cancel: Cancel) -> Run:
         key = "never installed"
         with ExitStack() as leases:
             try:
-                order, observation = self._prepare(subject, progress, cancel, leases)
-                key = self.orders.key(order)
+                request, observation = self._prepare(candidate, readiness, terms, cancel, leases)
+                key = self._requests.inputs.key(request)
                 if observation is None:
-                    self._bench.depot.listener(Step(subject.label, "running"))
-                    with self._bench.gate.enter(cancel, alone=alone) as visit:
-                        observation = self._bench.site.execute(order, cancel)
-                    observation.crowded = visit.crowded
+                    self._listener(Step(candidate.label, "running"))
+                    with self._pool.gate.enter(cancel, alone=terms.alone) as task:
+                        observation = self._executor.execute(request, cancel)
+                    observation.crowded = task.crowded
             except UnusableBuildError as error:
-                observation = Observation(version=subject.label, outcome="unusable", detail=str(error), lasting=False)
+                observation = Observation(version=candidate.label, outcome="unusable", detail=str(error), lasting=False)
                 observation.gone = isinstance(error, BuildGoneError)
-        reusable = self._is_repeatable(observation) and not is_in_doubt(observation)
-        return Trial(self._store.add(key, observation, reusable=reusable), subject, observation, cached=False)
+        observation.time = dt.datetime.now(dt.UTC)
+        self._requests.inputs.after_run(observation.other_modules)
+        is_reusable = self._is_repeatable(observation) and not observation.is_in_doubt
+        return Run(self._store.add(key, observation, reusable=is_reusable), candidate, observation)
 
     def _prepare(
-        self, subject: Subject, progress: Progress, cancel: Cancel, leases: ExitStack
+        self, candidate: Candidate, readiness: Readiness, terms: Terms, cancel: Cancel, leases: ExitStack
     ) -> tuple[RunRequest, Observation | None]:
         def once() -> tuple[RunRequest, Observation | None]:
-            order = self.orders.make(subject, cancel, leases)
-            progress.fetched.set()
-            return order, self._bench.site.prepare(order, cancel, progress.installed.set)
+            request = dataclasses.replace(self._requests.make(candidate, cancel, leases), terms=terms)
+            readiness.fetched.set()
+            return request, self._executor.prepare(request, cancel, readiness.unpacked.set)
 
-        started, is_new = time.monotonic(), not self.is_installed(subject)
+        started, is_new = time.monotonic(), not self._is_installed(candidate)
         try:
-            with self._bench.gate.enter(cancel):
+            with self._pool.gate.enter(cancel):
                 with suppress(WheelLostError):
                     return once()
                 return once()
         finally:
-            progress.installed.set()
+            readiness.unpacked.set()
             if is_new:
                 self._install_times.append(time.monotonic() - started)
 
+    def _describe(self, request: RunRequest, cancel: Cancel) -> str | None:
+        key = digest(request.lock.key, request.device, self._executor.accelerators.identity)
+        if self._descriptions.get(key) is None and self._executor.is_installed(request.lock):
+            with self._pool.gate.enter(cancel):
+                self._descriptions.put(key, self._executor.describe(request, cancel) or "")
+        return self._descriptions.get(key) or None
+
+    def _is_installed(self, candidate: Candidate) -> bool:
+        request = self._requests.known(candidate)
+        return request is not None and self._executor.is_installed(request.lock)
+
     def _is_repeatable(self, observation: Observation) -> bool:
-        return observation.lasting and self._repro.metric is None and not needs_solitude(observation)
-
-    @contextmanager
-    def _slot(self, cancel: Cancel) -> Iterator[None]:
-        while not self._bench.slots.acquire(timeout=0.1):
-            cancel.check()
-        try:
-            yield
-        finally:
-            self._bench.slots.release()
-
-    @contextmanager
-    def _announced(self, subject: Subject) -> Iterator[None]:
-        self._bench.depot.listener(Step(subject.label, "preparing" if self.is_installed(subject) else "installing"))
-        try:
-            yield
-        finally:
-            self._bench.depot.listener(Step(subject.label, ""))
-
-
-class Describer:
-    def __init__(self, bench: WorkerPool, orders: Orders) -> None:
-        self._bench = bench
-        self._orders = orders
-        self._known = Facts(bench.depot.database, "collect_env")
-        self._early: dict[Subject, tuple[Future[str | None], Cancel]] = {}
-
-    def close(self) -> None:
-        for _, cancel in self._early.values():
-            cancel.set()
-
-    def start(self, subject: Subject) -> None:
-        """Beside the next run, unless that would have to wait for the GPUs."""
-        if not self._bench.prefetch or subject.overlay or subject in self._early:
-            return
-        order = self._orders.known(subject)
-        if order and not order.gpus:
-            cancel = Cancel(background=True)
-            self._early[subject] = self._bench.start(lambda: self._ask(order, cancel), cancel), cancel
-
-    def describe(self, subject: Subject, cancel: Cancel) -> str | None:
-        while subject in self._early and not wait([self._early[subject][0]], 0.05).done:
-            cancel.check()
-        order = self._orders.known(subject)
-        return self._ask(order, cancel) if order else None
-
-    def _ask(self, order: RunRequest, cancel: Cancel) -> str | None:
-        site = self._bench.site
-        key = digest(order.recipe.key, order.device, site.accelerators.identity)
-        if self._known.get(key) is None and site.is_installed(order.recipe):
-            with self._bench.gate.enter(cancel):
-                self._known.put(key, site.describe(order, cancel) or "")
-        return self._known.get(key) or None
+        """Rule 1: failed installs and metric samples are never reused."""
+        return observation.lasting and self._requests.repro.metric is None and not observation.needs_solitude

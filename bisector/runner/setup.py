@@ -1,24 +1,25 @@
 """A repro's `setup`: run once per environment, into a layer of its own, so the shared files stay as they are."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from bisector.envs.lock import Lock
-from bisector.envs.pruning import disk_usage
+from bisector.envs.pruning import Pruner, disk_usage
 from bisector.envs.venv import Venv
-from bisector.envs.workspace import remove_tree
+from bisector.envs.workspace import Workspace, remove_tree
 from bisector.index import pip_config
+from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
-from bisector.model.observation import RunOutput
-from bisector.runner.home import Home
-from bisector.runner.launch import Job
+from bisector.model.observation import SetupResult
+from bisector.runner.launch import Job, Launcher
 from bisector.runner.request import RunRequest, write_files
 from bisector.runner.runtimes import Confinement
 from bisector.runner.warmup import NotReadyError
-from bisector.store.locks import lock
+from bisector.store.locks import file_lock
 
 _PATIENCE = 3600.0
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
@@ -33,11 +34,16 @@ class Layer:
     def folder(self) -> Path:
         return self.root / "setup"
 
+    def result(self) -> SetupResult | None:
+        """None until `setup` has run to its end."""
+        done = self.root / "done"
+        return SetupResult.model_validate_json(done.read_text() or "{}") if done.exists() else None
 
-def layer_of(order: RunRequest, base: Venv) -> Layer | None:
-    if not order.repro.setup:
+
+def layer_of(request: RunRequest, base: Venv) -> Layer | None:
+    if not request.repro.setup:
         return None
-    root = base.root.parent.parent / "layers" / digest(base.root.name, _setup_digest(order))[:20]
+    root = base.root.parent.parent / "layers" / digest(base.root.name, _setup_digest(request))[:20]
     return Layer(root, Venv(root / "venv", base.interpreter))
 
 
@@ -57,67 +63,91 @@ def network_access(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
     return plain | {name: value for name, value in routes.items() if name not in secret}, secret
 
 
-def ensure_layer(depot: Home, order: RunRequest, recipe: Lock, base: Venv, cancel: Cancel) -> None:
-    layer = layer_of(order, base)
-    if layer is None:
-        return
-    with lock(depot.layout.lock_file(layer.root.name), cancel):
-        if (layer.root / "done").exists():
+class SetupRunner:
+    def __init__(self, launcher: Launcher, workspace: Workspace, layout: CacheLayout, pruner: Pruner) -> None:
+        self._launcher = launcher
+        self._workspace = workspace
+        self._layout = layout
+        self._pruner = pruner
+
+    def ensure(self, request: RunRequest, lock: Lock, base: Venv, cancel: Cancel) -> None:
+        layer = layer_of(request, base)
+        if layer is None:
             return
-        # What pip chose for the first build holds for the others, wherever it can.
-        chosen = depot.layout.root / "setup-pins" / digest(_setup_digest(order), base.interpreter.version)
-        for pins in dict.fromkeys([chosen.read_text() if chosen.exists() else "", ""]):
-            output = _run_setup(depot, order, base, layer, f"torch=={recipe.torch.version}\n{pins}", cancel)
-            if output.exit_code == 0:
-                break
-        else:
-            raise NotReadyError("`setup` fails", output, lasting=False)
-        if (layer.venv.site / "torch").exists():
-            raise UnusableBuildError(
-                "`setup` installs another torch; install that package with `pip install --no-deps`"
-            )
-        if not chosen.exists():
-            chosen.parent.mkdir(exist_ok=True)
-            chosen.write_text("".join(f"{name}=={version}\n" for name, version in layer.venv.distributions().items()))
-        (layer.root / "done").touch()
-    depot.pruner.make_room(disk_usage(layer.root))
+        with file_lock(self._layout.lock_file(layer.root.name), cancel):
+            result = layer.result()
+            if result and request.terms.setup_round in ("", result.round):
+                return
+            # What pip chose for the first build holds for the others, wherever it can.
+            chosen = self._layout.root / "setup-pins" / digest(_setup_digest(request), base.interpreter.version)
+            for pins in dict.fromkeys([chosen.read_text() if chosen.exists() else "", ""]):
+                with self._workspace.folder() as folder:
+                    job = _setup_job(request, base, layer, f"{lock.package}=={lock.main.version}\n{pins}", folder)
+                    output = self._launcher.run(job, cancel).output
+                if output.exit_code == 0:
+                    break
+            else:
+                raise NotReadyError("`setup` fails", output, lasting=False)
+            if shadowed := [name for name in ("torch", request.module) if (layer.venv.site / name).exists()]:
+                raise UnusableBuildError(
+                    f"`setup` installs another {shadowed[0]}; install that package with `pip install --no-deps`"
+                )
+            if not chosen.exists():
+                chosen.parent.mkdir(exist_ok=True)
+                installed = layer.venv.distributions().items()
+                chosen.write_text("".join(f"{name}=={version}\n" for name, version in installed))
+            result = SetupResult(round=request.terms.setup_round, contents=_contents(layer))
+            (layer.root / "draft").write_text(result.model_dump_json())
+            (layer.root / "draft").replace(layer.root / "done")
+        self._pruner.make_room(disk_usage(layer.root))
 
 
-def _run_setup(depot: Home, order: RunRequest, base: Venv, layer: Layer, constraints: str, cancel: Cancel) -> RunOutput:
+def _contents(layer: Layer) -> dict[str, str]:
+    """By top-level name. Bytecode, git's own files and installers' records differ each time, and say nothing."""
+    hashes: dict[str, list[tuple[str, str]]] = {}
+    for root in (layer.folder, layer.venv.site):
+        for path in sorted(root.rglob("*")):
+            parts = path.relative_to(root).parts
+            if path.is_file() and not {"__pycache__", ".git", "RECORD", "base.pth"} & set(parts):
+                with path.open("rb") as file:
+                    content = hashlib.file_digest(file, "sha256").hexdigest()
+                hashes.setdefault(parts[0], []).append(("/".join(parts), content))
+    return {name: digest(files) for name, files in hashes.items()}
+
+
+def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, folder: Path) -> Job:
     remove_tree(layer.root)
     layer.venv.finish()
     (layer.venv.site / "base.pth").write_text(f"import site; site.addsitedir({str(base.site)!r})\n")
-    write_files(order.repro, order.repro.files, layer.folder)
-    with depot.workspace.folder() as folder:
-        (folder / "constraints.txt").write_text(constraints)
-        plain, secret = network_access(folder)
-        variables = {
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_CONSTRAINT": (folder / "constraints.txt").as_uri(),
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "VIRTUAL_ENV": str(layer.venv.root),
-            "REPRO_SETUP_DIR": str(layer.folder),
-            "REPRO_DIR": str(layer.folder),
-        }
-        job = Job(
-            base.interpreter,
-            ["/bin/sh", "-ec", "\n".join(f"{{ {command}\n}} || exit" for command in order.repro.setup)],
-            layer.folder,
-            max(_PATIENCE, order.repro.timeout),
-            Confinement(
-                readable=(base.root, folder),
-                writable=(layer.root,),
-                mounts=tuple((mount.source, mount.target) for mount in order.repro.mounts),
-                secrets={**secret, **order.secrets},
-                network=True,
-            ),
-            path=[layer.venv.bin, base.bin],
-            variables={**plain, **variables, **order.repro.env},
-            aliases={str(base.root): "/venv", str(layer.venv.root): "/venv", str(layer.folder): "/setup"},
-        )
-        return depot.launcher.run(job, cancel).output
+    write_files(request.repro, request.repro.files, layer.folder)
+    (folder / "constraints.txt").write_text(constraints)
+    plain, secret = network_access(folder)
+    variables = {
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_CONSTRAINT": (folder / "constraints.txt").as_uri(),
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "VIRTUAL_ENV": str(layer.venv.root),
+        "REPRO_SETUP_DIR": str(layer.folder),
+        "REPRO_DIR": str(layer.folder),
+    }
+    return Job(
+        base.interpreter,
+        ["/bin/sh", "-ec", "\n".join(f"{{ {command}\n}} || exit" for command in request.repro.setup)],
+        layer.folder,
+        max(_PATIENCE, request.repro.timeout),
+        Confinement(
+            readable=(base.root, folder),
+            writable=(layer.root,),
+            mounts=tuple((mount.source, mount.target) for mount in request.repro.mounts),
+            secrets={**secret, **request.secrets},
+            network=True,
+        ),
+        path=[layer.venv.bin, base.bin],
+        variables={**plain, **variables, **request.repro.env},
+        aliases={str(base.root): "/venv", str(layer.venv.root): "/venv", str(layer.folder): "/setup"},
+    )
 
 
-def _setup_digest(order: RunRequest) -> str:
-    repro = order.repro
-    return digest(repro.setup, dict(repro.files), dict(repro.env))
+def _setup_digest(request: RunRequest) -> str:
+    repro = request.repro
+    return digest(repro.setup, dict(repro.files), dict(repro.env), *filter(None, [request.inputs]))

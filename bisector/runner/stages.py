@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bisector.envs.venv import Venv
 from bisector.machine import Accelerators
-from bisector.model.errors import UnusableBuildError
+from bisector.projects.torch.launch import torchrun_arguments
 from bisector.repro import Stage
 from bisector.runner.launch import NOT_THE_REPRO, Job
 from bisector.runner.request import RunRequest, write_files
@@ -22,27 +22,29 @@ class RunFolders:
 
     fixed: Path  # read-only, and holds the next two
     repro: Path
-    overlay: Path
+    patched: Path
     scratch: Path
 
     @staticmethod
-    def make(root: Path, order: RunRequest) -> "RunFolders":
+    def make(root: Path, request: RunRequest) -> "RunFolders":
         fixed = root / "fixed"
-        repro = write_files(order.repro, order.repro.files, fixed / "repro")
-        scratch = write_files(order.repro, order.repro.extra_files, root / "scratch")
+        repro = write_files(request.repro, request.repro.files, fixed / "repro")
+        scratch = write_files(request.repro, request.repro.extra_files, root / "scratch")
         return RunFolders(fixed, repro, fixed / "site-packages", scratch)
 
 
-def stage_job(order: RunRequest, stage: Stage, base: Venv, folders: RunFolders, gpus: Accelerators) -> Job:
-    repro = order.repro
-    layer = layer_of(order, base)
+def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders, gpus: Accelerators) -> Job:
+    repro = request.repro
+    layer = layer_of(request, base)
     venv = layer.venv if layer else base
     routes, secret_routes = network_access(folders.fixed) if repro.network else ({}, {})
     loopback = "lo0" if base.interpreter.platform.system == "darwin" else "lo"
     variables = {
-        "REPRO_DEVICE": order.device,
-        "REPRO_BACKEND": "nccl" if order.device == "cuda" else "gloo",
+        "REPRO_DEVICE": request.device,
+        "REPRO_BACKEND": "nccl" if request.device == "cuda" else "gloo",
         "REPRO_DIR": str(folders.repro),
+        "BISECT_MODULES": f"torch {request.module}",
+        **({"BISECT_PATCHES": str(folders.patched)} if request.patch and stage.torch is None else {}),
         "VIRTUAL_ENV": str(venv.root),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
@@ -53,7 +55,7 @@ def stage_job(order: RunRequest, stage: Stage, base: Venv, folders: RunFolders, 
         readable=(base.root, folders.fixed, *([layer.root] if layer else [])),
         writable=(folders.scratch,),
         mounts=tuple((mount.source, mount.target) for mount in repro.mounts),
-        secrets={**secret_routes, **order.secrets},
+        secrets={**secret_routes, **request.secrets},
         network=repro.network,
         shm_size=repro.shm_size,
         memory=repro.memory,
@@ -62,7 +64,7 @@ def stage_job(order: RunRequest, stage: Stage, base: Venv, folders: RunFolders, 
     aliases = {
         str(base.root): "/venv",
         str(venv.root): "/venv",
-        str(folders.overlay): f"/venv/{base.site.relative_to(base.root)}",
+        str(folders.patched): f"/venv/{base.site.relative_to(base.root)}",
         str(folders.repro): "/repro",
         str(folders.scratch): "/scratch",
         **({str(layer.folder): "/setup"} if layer else {}),
@@ -71,10 +73,9 @@ def stage_job(order: RunRequest, stage: Stage, base: Venv, folders: RunFolders, 
         base.interpreter,
         _argv(stage, base, venv.python, folders.repro),
         folders.scratch,
-        repro.timeout,
+        request.terms.time_limit or repro.timeout,
         confinement,
         path=list(dict.fromkeys([venv.bin, base.bin])),
-        python_path=[folders.overlay] if order.overlay and stage.torch is None else [],
         variables={**routes, **variables, **repro.env, **stage.env},
         ranks=max(stage.nproc, _RANKS_OF_A_COMMAND) if stage.command else stage.nproc,
         aliases=aliases,
@@ -87,23 +88,7 @@ def _argv(stage: Stage, base: Venv, python: Path, repro_folder: Path) -> list[st
     script = [str(repro_folder / str(stage.script)), *stage.args]
     if stage.launcher == "python":
         return [str(python), *script]
-    return [str(python), "-m", "torch.distributed.run", *_torchrun_flags(stage, base), *script]
-
-
-def _torchrun_flags(stage: Stage, base: Venv) -> list[str]:
-    source = base.site / "torch/distributed/run.py"
-    if not source.exists():
-        raise UnusableBuildError("it has no torchrun, which came with torch 1.9; set `launcher: python`")
-    # Underscores work in every version. A fixed address, because --standalone hangs without name lookup.
-    flags = [f"--nproc_per_node={stage.nproc}", "--master_addr=127.0.0.1", f"--master_port={_free_port()}"]
-    text = source.read_text(errors="replace")
-    # Old launchers restart failed workers, look at them only every 5 s, and pass the rank as an argument.
-    wanted = {
-        "max_restarts": "--max_restarts=0",
-        "monitor_interval": "--monitor_interval=0.1",
-        '"--use_env"': "--use_env",
-    }
-    return flags + [flag for mention, flag in wanted.items() if mention in text]
+    return [str(python), *torchrun_arguments(base.site, stage.nproc, _free_port()), *script]
 
 
 def _free_port() -> int:

@@ -8,15 +8,16 @@ from pathlib import Path
 from bisector.envs.bytecode import BytecodePool
 from bisector.envs.lock import Lock
 from bisector.envs.venv import Venv
-from bisector.index.names import parse_name
+from bisector.envs.workspace import Workspace
+from bisector.index.wheel_cache import CacheLayout
 from bisector.machine import Accelerators
 from bisector.model.cancel import Cancel
 from bisector.model.errors import UnusableBuildError
 from bisector.model.observation import RunOutput
-from bisector.runner.home import Home
-from bisector.runner.launch import NOT_THE_REPRO, Finished, Job
+from bisector.projects.torch.launch import is_version_of
+from bisector.runner.launch import NOT_THE_REPRO, Finished, Job, Launcher
 from bisector.runner.runtimes import Confinement
-from bisector.store.locks import lock
+from bisector.store.locks import file_lock
 
 _IMPORT = ""  # the name under which the pool lists the modules of `import torch`
 _PATIENCE = 600.0
@@ -32,30 +33,33 @@ class NotReadyError(UnusableBuildError):
 
 
 class Warmup:
-    def __init__(self, depot: Home, venv: Venv) -> None:
-        self._depot = depot
+    def __init__(self, launcher: Launcher, workspace: Workspace, layout: CacheLayout, venv: Venv, module: str) -> None:
+        self._launcher = launcher
+        self._workspace = workspace
+        self._layout = layout
+        self._module = module
         self._venv = venv
         self._checked = venv.root / "checked"
-        self._pool = BytecodePool(depot.layout.bytecode, venv.interpreter)
+        self._pool = BytecodePool(layout.bytecode, venv.interpreter)
 
-    def warm(self, recipe: Lock, repro_name: str, cancel: Cancel, *, may_check_later: bool) -> None:
+    def warm(self, lock: Lock, repro_name: str, cancel: Cancel, *, may_check_later: bool) -> None:
         """With `may_check_later`, the caller must pass its first run to `vouch`, which saves an import of torch."""
         # The first build compiles nearly everything. Others wait for that, and do not repeat it.
-        first_import = self._depot.layout.lock_file("first-import")
-        with nullcontext() if self._pool.wanted(_IMPORT) else lock(first_import, cancel):
+        first_import = self._layout.lock_file("first-import")
+        with nullcontext() if self._pool.wanted(_IMPORT) else file_lock(first_import, cancel):
             if not (self._checked.exists() or (may_check_later and self._pool.wanted(_IMPORT))):
-                self._check(recipe, repro_name, cancel)
+                self._check(lock, repro_name, cancel)
                 return
         self._compile(self._wanted(repro_name), cancel)
 
-    def vouch(self, recipe: Lock, repro_name: str, run: Finished, cancel: Cancel) -> bool:
+    def vouch(self, lock: Lock, repro_name: str, run: Finished, cancel: Cancel) -> bool:
         """Raises unless the environment imports its own torch. Returns whether the run counts."""
         if self._checked.exists():
             return True
-        if run.torch_versions and all(_is_version_of(recipe, version) for version in run.torch_versions):
+        if run.torch_versions and all(is_version_of(lock.main.filename, version) for version in run.torch_versions):
             self._checked.touch()
         else:
-            self._check(recipe, repro_name, cancel)
+            self._check(lock, repro_name, cancel)
         return run.output.timed_out_after is None  # a slow first import must never pass for a hang
 
     def learn(self, repro_name: str, modules: Iterable[str], cancel: Cancel) -> None:
@@ -74,23 +78,23 @@ class Warmup:
 
     def collect_env(self, gpus: Accelerators, cancel: Cancel) -> str | None:
         job = self._job(
-            [str(self._depot.launcher.agent / "describe.py")],
+            [str(self._launcher.agent / "describe.py")],
             self._venv.root,
             Confinement((self._venv.root,), gpus=gpus),
         )
-        output = self._depot.launcher.run(job, cancel).output
+        output = self._launcher.run(job, cancel).output
         return output.main_log[max(output.main_log.find("PyTorch version"), 0) :] if output.exit_code == 0 else None
 
-    def _check(self, recipe: Lock, repro_name: str, cancel: Cancel) -> None:
+    def _check(self, lock: Lock, repro_name: str, cancel: Cancel) -> None:
         lacking = self._pool.link(self._venv.site, self._wanted(repro_name))
         finished = self._run(cancel, check=True, to_compile=lacking)
         if finished.output.exit_code != 0:
             raise NotReadyError(
-                "`import torch` fails", finished.output, lasting=finished.output.timed_out_after is None
+                f"`import {self._module}` fails", finished.output, lasting=finished.output.timed_out_after is None
             )
         imported = " ".join(finished.torch_versions)
-        if not _is_version_of(recipe, imported):
-            raise UnusableBuildError(f"its torch.__version__ is {imported[:60]!r}, not {recipe.torch.version}")
+        if not is_version_of(lock.main.filename, imported):
+            raise UnusableBuildError(f"its torch.__version__ is {imported[:60]!r}, not {lock.main.version}")
         self._pool.want(_IMPORT, finished.modules)
         self._pool.link(self._venv.site, {*lacking, *finished.modules})
         self._checked.touch()
@@ -108,15 +112,15 @@ class Warmup:
     ) -> Finished:
         gpus = gpus or Accelerators()
         request = {
-            "check": check,
+            "check": self._module if check else None,
             "compile": [str(self._venv.site / each) for each in to_compile],
             "gpus": len(gpus.gpus),
         }
-        with self._depot.workspace.folder() as folder:
+        with self._workspace.folder() as folder:
             (folder / "request.json").write_text(json.dumps(request))
-            arguments = [str(self._depot.launcher.agent / "warm.py"), str(folder / "request.json"), str(folder)]
+            arguments = [str(self._launcher.agent / "warm.py"), str(folder / "request.json"), str(folder)]
             job = self._job(arguments, folder, Confinement((self._venv.root,), (folder,), gpus=gpus))
-            finished = self._depot.launcher.run(job, cancel)
+            finished = self._launcher.run(job, cancel)
             if finished.output.exit_code == 0:  # else its bytecode may be half written
                 self._pool.take(folder)
             return finished
@@ -130,12 +134,5 @@ class Warmup:
             confinement,
             path=[self._venv.bin],
             variables=NOT_THE_REPRO,
-            aliases={str(self._venv.root): "/venv", str(self._depot.launcher.agent): "/bisect"},
+            aliases={str(self._venv.root): "/venv", str(self._launcher.agent): "/bisect"},
         )
-
-
-def _is_version_of(recipe: Lock, imported: str) -> bool:
-    name = parse_name(recipe.torch.filename)
-    public, _, local = imported.partition("+")
-    # The package index's wheels have no local tag in their names, but torch reports one.
-    return name is not None and public == name.public and not (local and name.local and local.lower() != name.local)

@@ -7,13 +7,13 @@ from bisector.search import steady
 from bisector.search.ends import check_ends
 from bisector.search.evidence import Evidence
 from bisector.search.metric import MetricSearch
-from bisector.search.problem import Ask, Conclusion, MetricGoal, Problem, Run
-from bisector.search.reduce import smallest_flipping_set
+from bisector.search.problem import Ask, Conclusion, MetricGoal, Probe, Problem
+from bisector.search.reduction import reduce
 
-__all__ = ["Ask", "Conclusion", "MetricGoal", "Problem", "Run", "best_so_far", "next_step", "smallest_flipping_set"]
+__all__ = ["Ask", "Conclusion", "MetricGoal", "Probe", "Problem", "best_so_far", "next_step", "reduce"]
 
 
-def next_step(problem: Problem, runs: Sequence[Run]) -> Ask | Conclusion:
+def next_step(problem: Problem, runs: Sequence[Probe]) -> Ask | Conclusion:
     """What to run next, or the answer. `runs` are in the order in which they happened."""
     if problem.metric:
         return MetricSearch(problem, problem.metric, runs).next_step()
@@ -21,7 +21,7 @@ def next_step(problem: Problem, runs: Sequence[Run]) -> Ask | Conclusion:
     return check_ends(evidence) or _strategy(evidence).next_step(evidence)
 
 
-def best_so_far(problem: Problem, runs: Sequence[Run]) -> Conclusion:
+def best_so_far(problem: Problem, runs: Sequence[Probe]) -> Conclusion:
     """The answer for a search that has to stop now."""
     step = next_step(problem, runs)
     if isinstance(step, Conclusion):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bisector.search.evidence import Evidence, in_turn
 from bisector.search.problem import Ask, Conclusion
 
-FAILING_END_TRIES = 7
+FAILING_END_TRIES = 7  # rule 4
 FLAKY_FAILING_END_TRIES = 30  # misses a bug that shows in 20% of runs once in 800 searches
 PASSING_END_TRIES = 2
 FLAKY_PASSING_END_TRIES = 7

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from bisector.model.observation import Verdict
 from bisector.model.result import Reason
-from bisector.search.problem import Ask, Conclusion, Problem, Purpose, Run
+from bisector.search.problem import Ask, Conclusion, Probe, Problem, Purpose
 from bisector.search.splits import Terrain
 
 # A position that has given a verdict is given up only after this many runs in a row without one.
@@ -57,7 +57,7 @@ class Record:
 
 
 class Evidence:
-    def __init__(self, problem: Problem, runs: Sequence[Run]) -> None:
+    def __init__(self, problem: Problem, runs: Sequence[Probe]) -> None:
         self.problem = problem
         self.runs = runs
         self.last = problem.size - 1
@@ -84,7 +84,7 @@ class Evidence:
         ]
 
     def confirmations_due(self, low: int, high: int) -> list[int]:
-        """The runs still owed to a boundary, the two sides in turn. Only runs made after it was chosen count."""
+        """Rule 2: the runs still owed to a boundary, its sides in turn. Only those made after it was chosen count."""
         known_at = [self[side].verdicts_at[0] if self[side].verdicts else len(self.runs) for side in (low, high)]
         known_at += [self.records[between].first_run for between in range(low + 1, high) if between in self.records]
         start = max(max(known_at) + 1, self.problem.confirm_from)
@@ -126,7 +126,7 @@ def in_turn(counts: Iterable[tuple[int, int]]) -> list[int]:
     return [position for _, position in sorted(turns, key=lambda turn: -turn[0])]
 
 
-def _tally(problem: Problem, runs: Sequence[Run]) -> dict[int, Record]:
+def _tally(problem: Problem, runs: Sequence[Probe]) -> dict[int, Record]:
     records: dict[int, Record] = {}
     for index, run in enumerate(runs):
         record = records.get(run.position)

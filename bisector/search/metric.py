@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import median
 
 from bisector.model.result import Reason
-from bisector.search.problem import Ask, Conclusion, MetricGoal, Problem, Purpose, Run
+from bisector.search.problem import Ask, Conclusion, MetricGoal, Probe, Problem, Purpose
 from bisector.search.robust import is_timeout, rank_score, shift
 from bisector.search.samples import MissingSampleError, Samples, UntestableError
 
@@ -24,7 +24,7 @@ FLAT = 0.05  # a position within this share of the whole change from an end lies
 
 
 class MetricSearch:
-    def __init__(self, problem: Problem, goal: MetricGoal, runs: Sequence[Run]) -> None:
+    def __init__(self, problem: Problem, goal: MetricGoal, runs: Sequence[Probe]) -> None:
         self.problem = problem
         self.samples = Samples(problem, goal, runs)
         self.whole_window = (0, problem.size - 1)

@@ -36,7 +36,7 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Probe:
     position: int
     verdict: Verdict
     # With a metric, a finished run is a "pass" with its value, and a timeout is a "fail" with none.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from bisector.search.evidence import Record
-from bisector.search.problem import MetricGoal, Problem, Run
+from bisector.search.problem import MetricGoal, Probe, Problem
 from bisector.search.robust import TIMEOUT, Noise, is_timeout
 from bisector.search.splits import Terrain
 
@@ -25,7 +25,7 @@ class UntestableError(Exception):
 
 
 class Samples:
-    def __init__(self, problem: Problem, goal: MetricGoal, runs: Sequence[Run]) -> None:
+    def __init__(self, problem: Problem, goal: MetricGoal, runs: Sequence[Probe]) -> None:
         self._sign = 1 if goal.worse == "higher" else -1
         self.threshold = None if goal.threshold is None else self._sign * goal.threshold
         # No costs: they change between calls, and the search must take the same path each time it is played.
@@ -63,7 +63,7 @@ class Samples:
         before, after = (self._sign * median(sides[position]) for position in sorted(sides))
         return None if is_timeout(before) or is_timeout(after) else (before, after)
 
-    def _next_run(self, position: int) -> Run:
+    def _next_run(self, position: int) -> Probe:
         for index in range(self._cursor, len(self._runs)):
             if self._runs[index].position == position:
                 self._cursor = index + 1

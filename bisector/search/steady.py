@@ -1,6 +1,6 @@
 """Binary search, for a repro that has given the same verdict each time on each position."""
 
-from bisector.search.evidence import Evidence
+from bisector.search.evidence import Evidence, in_turn
 from bisector.search.problem import Ask, Conclusion
 
 REPEATABLE = 4  # runs that agree before a result out of order counts as a second change, not as flakiness
@@ -8,10 +8,9 @@ REPEATABLE = 4  # runs that agree before a result out of order counts as a secon
 
 def next_step(evidence: Evidence) -> Ask | Conclusion:
     problem, terrain = evidence.problem, evidence.terrain
-    low, high = window = _earliest_change(evidence)
+    low, high = window = _change(evidence)
     confirmation = problem.confirm_passing + problem.confirm_failing
-    witness = _out_of_order(evidence, high)
-    if repeats := _repeats_due(evidence, witness):
+    if repeats := _repeats_due(evidence, low, high):
         return evidence.ask(repeats, "narrow", window, terrain.halvings(low, high) + confirmation)
     if cuts := terrain.splits(low, high, max(problem.jobs, 1)):
         runs_after = max(terrain.halvings(low, high) - len(cuts), 0) + confirmation
@@ -20,30 +19,33 @@ def next_step(evidence: Evidence) -> Ask | Conclusion:
         return evidence.ask(retries, "narrow", window, confirmation)
     if due := evidence.confirmations_due(low, high):
         return evidence.ask(due, "confirm", window)
-    return evidence.conclude(low, high, witness)
+    return evidence.conclude(low, high, _out_of_order(evidence, low, high))
 
 
 def best_so_far(evidence: Evidence) -> Conclusion:
-    low, high = _earliest_change(evidence)
-    if _repeats_due(evidence, _out_of_order(evidence, high)):  # it may be flaky, and then one run proves little
+    low, high = _change(evidence)
+    if _repeats_due(evidence, low, high):  # it may be flaky, and then one run proves little
         low, high = 0, evidence.last
     return Conclusion("range", "budget", low, high, notes=("The two sides of this range are not confirmed.",))
 
 
-def _has_changed(evidence: Evidence, position: int) -> bool:
-    return bool(evidence[position].fails) == (evidence.problem.direction == "regression")
+def _change(evidence: Evidence) -> tuple[int, int]:
+    """The one nearest the failing end: a failure that went away again does not explain that end."""
+    inward = sorted(evidence.tested, key=lambda position: abs(position - evidence.failing_end))
+    passing = next(index for index, position in enumerate(inward) if not evidence[position].fails)
+    low, high = sorted(inward[passing - 1 : passing + 1])
+    return low, high
 
 
-def _earliest_change(evidence: Evidence) -> tuple[int, int]:
-    index = next(index for index, position in enumerate(evidence.tested) if _has_changed(evidence, position))
-    return evidence.tested[index - 1], evidence.tested[index]
+def _out_of_order(evidence: Evidence, low: int, high: int) -> int | None:
+    """The best-tested position that fails although it lies on the passing side."""
+    passing, failing = evidence.problem.sides(low, high)
+    beyond = (at for at in evidence.tested if abs(at - passing) < abs(at - failing) and evidence[at].fails)
+    return max(beyond, key=lambda position: evidence[position].verdicts, default=None)
 
 
-def _out_of_order(evidence: Evidence, high: int) -> int | None:
-    """The best-tested position that lies after the earliest change and behaves as before it."""
-    later = (position for position in evidence.tested if position > high and not _has_changed(evidence, position))
-    return max(later, key=lambda position: evidence[position].verdicts, default=None)
-
-
-def _repeats_due(evidence: Evidence, witness: int | None) -> list[int]:
-    return [] if witness is None else [witness] * (REPEATABLE - evidence[witness].verdicts)
+def _repeats_due(evidence: Evidence, low: int, high: int) -> list[int]:
+    """Either of the two results that disagree may be chance."""
+    witness = _out_of_order(evidence, low, high)
+    pair = () if witness is None else (evidence.problem.sides(low, high)[0], witness)
+    return in_turn((position, REPEATABLE - evidence[position].verdicts) for position in pair)

@@ -3,10 +3,10 @@
 import datetime as dt
 
 from bisector.failure import is_api_error, same_failure
-from bisector.judge.hunt import Finding, passing_and_failing
-from bisector.model.build import Build, Subject
+from bisector.model.build import Build, Candidate
 from bisector.model.failure import Failure
-from bisector.service.inquiry import RUNS_OF_A_PASS, Inquiry
+from bisector.oracle import Finding
+from bisector.service.inquiry import Inquiry
 from bisector.service.sameness import is_failure_of
 from bisector.service.state import Incident, Outcome, Standing
 
@@ -22,7 +22,7 @@ class Check:
 
     def __init__(self, inquiry: Inquiry, standing: Standing, digest: str) -> None:
         self._inquiry = inquiry
-        self._judge = inquiry.judge
+        self._oracle = inquiry.oracle
         self._newest = inquiry.newest
         self._standing = standing
         self._digest = digest
@@ -36,18 +36,19 @@ class Check:
 
     def _read(self) -> Reading:
         incident, inquiry = self._incident, self._inquiry
-        self._judge.is_flaky |= bool(incident and incident.flaky)
+        if incident and incident.flaky:
+            self._oracle.assume_flaky()
         first = inquiry.run(self._newest)
-        if first.outcome == "passed" and self._judge.is_flaky and not self._judge.criterion.metric:
-            self._judge.settle(Subject(self._newest))
+        if first.outcome == "passed" and self._oracle.is_flaky and not self._oracle.criterion.metric:
+            self._oracle.verdict(Candidate(self._newest))
         if inquiry.failures(self._newest):
             return self._failing()
-        if first.outcome == "unusable" or self._judge.criterion.verdict(first) == "other_failure":
+        if first.outcome == "unusable" or self._oracle.criterion.verdict(first) == "other_failure":
             self._standing.settled = first.lasting
-            return "unusable", self._judge.criterion.detail(first) or ""
+            return "unusable", self._oracle.criterion.detail(first) or ""
         if incident and incident.failure.kind != "metric":
             return self._maybe_fixed(incident)
-        return self._measured() if self._judge.criterion.metric else self._passing()
+        return self._measured() if self._oracle.criterion.metric else self._passing()
 
     def _passing(self, outcome: Outcome = "passing", detail: str = "") -> Reading:
         self._standing.passed = [*self._inquiry.older_passes, self._inquiry.tonight][-_PASSES_REMEMBERED:]
@@ -62,19 +63,20 @@ class Check:
         if inquiry.control is None:
             return self._without_control(failure.headline)
         flaked_on = self._standing.flaked_on
-        self._judge.is_flaky |= flaked_on is not None and inquiry.tonight.date - flaked_on <= _SUSPECT_FOR
+        if flaked_on and inquiry.tonight.date - flaked_on <= _SUSPECT_FOR:
+            self._oracle.assume_flaky()
         if not inquiry.fails(self._newest, lambda other: self._is_sought(other, failure), times=2):
             return "flaky", f"It failed this way in 1 of {len(inquiry.seen(self._newest))} runs: {failure.headline}"
         good = self._good_build(inquiry.control)
         if good is None:
             return self._control_failed(inquiry.control, failure.headline)
         # Far cheaper than a search that has nothing to find.
-        if self._judge.is_flaky and not inquiry.differ(Subject(good), Subject(self._newest)):
+        if self._oracle.is_flaky and not self._oracle.fails_more_often(Candidate(good), Candidate(self._newest)):
             return "flaky", f"It fails now and then, and not clearly more than on {good.version}: {failure.headline}"
         return self._searched(inquiry.search(good, "regression"), failure.headline)
 
     def _is_sought(self, other: Failure, failure: Failure) -> bool:
-        return bool(self._judge.criterion.expect) or same_failure(failure, other)
+        return bool(self._oracle.criterion.expect) or same_failure(failure, other)
 
     def _without_control(self, what: str) -> Reading:
         if self._inquiry.older_passes:
@@ -85,10 +87,9 @@ class Check:
         """A build that passed before and still does. If the bug comes and goes, the last pass may have been luck."""
         inquiry = self._inquiry
         is_good = inquiry.passes_repeatedly(control)
-        while len(inquiry.seen(control)) < RUNS_OF_A_PASS and inquiry.failures(control):
-            inquiry.run(control)
-        self._judge.is_flaky |= self._comes_and_goes(control) or self._comes_and_goes(self._newest)
-        older = inquiry.locate(inquiry.older_passes[0]) if self._judge.is_flaky else None
+        if self._comes_and_goes(control) or self._comes_and_goes(self._newest):
+            self._oracle.assume_flaky()
+        older = inquiry.locate(inquiry.older_passes[0]) if self._oracle.is_flaky else None
         if older and inquiry.passes_repeatedly(older):
             return older
         return control if is_good else None
@@ -108,9 +109,9 @@ class Check:
 
     def _searched(self, finding: Finding, what: str) -> Reading:
         if not self._can_be_trusted(finding):
-            if self._judge.is_flaky or self._comes_and_goes(self._newest):
+            if self._oracle.is_flaky or self._comes_and_goes(self._newest):
                 return "flaky", f"It fails now and then, and no build could be shown to be the cause: {what}"
-            return "unclear", f"The search ended without a boundary ({finding.conclusion.reason}): {what}"
+            return "unclear", f"The search ended without a boundary ({finding.reason}): {what}"
         result, change = self._inquiry.report(finding)
         if result.failure is None or (result.reason == "untestable" and not result.untestable):
             self._standing.run = result.id  # the two sides differ in more than torch
@@ -122,7 +123,7 @@ class Check:
             broke=change,
             last_bad=self._inquiry.tonight,
             digest=self._digest,
-            flaky=self._judge.is_flaky,
+            flaky=self._oracle.is_flaky,
             api_error=is_api_error(result.failure),
         )
         self._standing.incidents.append(incident)
@@ -132,12 +133,13 @@ class Check:
     def _can_be_trusted(self, finding: Finding) -> bool:
         if finding.boundary is None:
             return False
-        reason = finding.conclusion.reason
-        if self._judge.criterion.metric:
-            return reason != "budget" and (reason != "gradual" or len(finding.line.subjects) > 2)
-        self._judge.is_flaky |= any(self._comes_and_goes(subject.build) for subject in finding.boundary)
-        sides = passing_and_failing(finding.boundary, finding.direction)
-        return not self._judge.is_flaky or (reason != "budget" and self._inquiry.differ(*sides))
+        reason = finding.reason
+        if self._oracle.criterion.metric:
+            return reason != "budget" and (reason != "gradual" or len(finding.timeline) > 2)
+        if any(self._comes_and_goes(side.build) for side in finding.boundary):
+            self._oracle.assume_flaky()
+        sides = finding.sides(finding.boundary)
+        return not self._oracle.is_flaky or (reason != "budget" and self._oracle.fails_more_often(*sides))
 
     def _still_broken(self, incident: Incident, failure: Failure) -> Reading:
         inquiry = self._inquiry
@@ -164,7 +166,7 @@ class Check:
         is_proven = not inquiry.failures(self._newest) and self._can_be_trusted(finding)
         if inquiry.failures(self._newest):
             return self._not_steady(incident)
-        if not is_proven and self._judge.is_flaky:
+        if not is_proven and self._oracle.is_flaky:
             return "flaky", f"It passes, but fails too seldom on {bad.version} to prove a fix."
         return self._fixed(incident, finding)
 
@@ -204,11 +206,11 @@ class Check:
         """Yesterday's figure says nothing of today's machine, so the last good build is measured again."""
         inquiry, incident, control = self._inquiry, self._incident, self._inquiry.control
         if control is None:
-            verdict = self._judge.settle(Subject(self._newest))
+            verdict = self._oracle.verdict(Candidate(self._newest))
             return self._passing() if verdict == "pass" else self._without_control(self._figure())
         is_broken = incident is not None and not incident.doubt
         finding = inquiry.compare(control) if is_broken else inquiry.search(control, "regression")
-        reason = finding.conclusion.reason
+        reason = finding.reason
         if reason in _NOT_WORSE:
             return self._recovered(incident) if incident and is_broken else self._passing()
         if finding.boundary is None and reason != "budget":
@@ -223,4 +225,4 @@ class Check:
         return self._fixed(incident, self._inquiry.search(bad, "fix")) if bad else self._unconfirmed(incident)
 
     def _figure(self) -> str:
-        return self._judge.criterion.detail(self._inquiry.seen(self._newest)[-1]) or ""
+        return self._oracle.criterion.detail(self._inquiry.seen(self._newest)[-1]) or ""

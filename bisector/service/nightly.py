@@ -13,7 +13,7 @@ from bisector.model.events import Listener, Note
 from bisector.model.settings import Settings
 from bisector.report.formats import write_atomically
 from bisector.repro import NightlyConfig, Repro
-from bisector.runner.pool import WorkerPool, open_bench
+from bisector.runner.resources import Resources, open_resources
 from bisector.service.checks import Checks
 from bisector.service.dashboard import build_site, site_folder
 from bisector.service.ledger import Ledger
@@ -21,7 +21,7 @@ from bisector.service.posting import Delivery, Outbox
 from bisector.service.tally import Row, Tally
 from bisector.service.threads import assign_markers
 from bisector.service.watches import Watch, load_watches
-from bisector.store.locks import lock, try_lock
+from bisector.store.locks import file_lock, try_lock
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ def client_for(config: NightlyConfig) -> GitHub | None:
 
 
 def check_nightly(config: NightlyConfig, means: Means, *, dry_run: bool = False) -> Tally:
-    with _turn(means), open_bench(means.settings, means.listener, jobs=means.jobs, ray=means.ray) as bench:
-        watches, ledger = load_watches(config), Ledger(bench.depot.database, config)
-        ran, delivery = _check_and_post(bench, config, watches, ledger, means.client)
+    with _turn(means), open_resources(means.settings, means.listener, jobs=means.jobs, ray=means.ray) as resources:
+        watches, ledger = load_watches(config), Ledger(resources.home.database, config)
+        ran, delivery = _check_and_post(resources, config, watches, ledger, means.client)
         site = site_folder(config, means.settings, ledger)
         tally = Tally(config.path.stem, [_row(watch, ledger, ran) for watch in watches], delivery, site)
         _write_outputs(tally, config, ledger)
@@ -56,14 +56,14 @@ def _turn(means: Means) -> Iterator[None]:
     with try_lock(path) as is_free:
         if not is_free:
             means.listener(Note("Another nightly check is running in this home. Waiting for it to end."))
-    with lock(path, Cancel()):
+    with file_lock(path, Cancel()):
         yield
 
 
 def _check_and_post(
-    bench: WorkerPool, config: NightlyConfig, watches: Sequence[Watch], ledger: Ledger, client: GitHub | None
+    resources: Resources, config: NightlyConfig, watches: Sequence[Watch], ledger: Ledger, client: GitHub | None
 ) -> tuple[set[str], Delivery]:
-    checks, delivery = Checks(bench, config, ledger), Delivery()
+    checks, delivery = Checks(resources, config, ledger), Delivery()
     outbox = Outbox(ledger, watches, config.github) if config.github else None
     if outbox and client and checks.due(watches):
         _connect(outbox, client)

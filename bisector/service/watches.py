@@ -9,7 +9,7 @@ from bisector.model.build import BuildSpec
 from bisector.model.digest import digest
 from bisector.model.errors import UsageError
 from bisector.repro import Cell, NightlyConfig, Repro, load_repro, shipped_repros
-from bisector.runner.request import repro_digest
+from bisector.runner.inputs import repro_digest
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def try_lock(path: Path, *, shared: bool = False) -> Iterator[bool]:
 
 
 @contextmanager
-def lock(path: Path, cancel: Cancel, *, shared: bool = False) -> Iterator[None]:
+def file_lock(path: Path, cancel: Cancel, *, shared: bool = False) -> Iterator[None]:
     while True:
         with try_lock(path, shared=shared) as held:
             if held:

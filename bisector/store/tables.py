@@ -1,4 +1,4 @@
-"""Small JSON values by kind and key: what a wheel holds, how its dependencies were resolved, what to keep."""
+"""The tables: facts, observations, finished runs and checked nights."""
 
 import json
 import time
@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 from bisector.model.errors import UsageError
 from bisector.model.observation import Observation
+from bisector.model.redaction import Redactor
 from bisector.model.result import Result
 from bisector.store.database import Database
 
 
 class Facts:
+    """Small JSON values by kind and key: what a wheel holds, how its dependencies were resolved, what to keep."""
+
     def __init__(self, database: Database, kind: str) -> None:
         self._database = database
         self._kind = kind
@@ -44,6 +47,8 @@ class Facts:
 
 
 class Observations:
+    """The append-only list of what happened, per key."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -53,9 +58,8 @@ class Observations:
         sql = "INSERT INTO observations (key, reusable, data) VALUES (?, ?, ?)"
         return self._database.insert(sql, key, reusable, data)
 
-    def allow_reuse(self, observation_id: int) -> None:
-        """For a failure that looked like the machine's fault, once it is known to be the build's."""
-        self._database.query("UPDATE observations SET reusable = 1 WHERE id = ?", observation_id)
+    def set_reusable(self, observation_id: int, is_reusable: bool) -> None:
+        self._database.query("UPDATE observations SET reusable = ? WHERE id = ?", is_reusable, observation_id)
 
     def reusable(self, key: str) -> list[tuple[int, Observation]]:
         rows = self._database.query("SELECT id, data FROM observations WHERE key = ? AND reusable ORDER BY id", key)
@@ -63,6 +67,8 @@ class Observations:
 
 
 class Runs:
+    """Finished bisections, and the folders that hold their reports."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -81,7 +87,8 @@ class Runs:
             problem = "Several runs begin with" if matching else "No run has the id"
             raise UsageError(f"{problem} {run_id!r}. The latest are: {', '.join((matching or ids)[:5])}.")
         ((folder, data),) = self._database.query("SELECT folder, data FROM runs WHERE id = ?", matching[0])
-        return Result.model_validate_json(self._database.unpack(data)), Path(folder)
+        # The first release stored the passwords in requirements.
+        return Redactor(()).model(Result.model_validate_json(self._database.unpack(data))), Path(folder)
 
 
 class Night(NamedTuple):
@@ -93,6 +100,8 @@ class Night(NamedTuple):
 
 
 class Nights:
+    """The history of the nightly check: a row per watched repro and nightly."""
+
     def __init__(self, database: Database, scope: str) -> None:
         self._database = database
         self._scope = scope

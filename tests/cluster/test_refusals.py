@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bisector.envs.environments import WheelLostError
+from bisector.envs.installer import WheelLostError
 from bisector.index.contents import read_facts
 from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel

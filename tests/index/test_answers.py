@@ -14,11 +14,11 @@ import pytest
 
 from bisector.index.download import Download
 from bisector.index.http import Http, without_credentials
-from bisector.index.indexes import open_index
 from bisector.model.build import Wheel
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UnreachableError, UsageError
 from bisector.model.events import ignore
+from bisector.projects.torch.index import open_index
 from bisector.replay.download import download_wheel
 
 NAME = "torch-2.13.0+cpu-py3-none-any.whl"

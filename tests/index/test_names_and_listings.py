@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from bisector.index.catalog import Releases, Target
 from bisector.index.http import Http
-from bisector.index.indexes import PackageIndex, PyTorchIndex, default_release_index, read_listing
+from bisector.index.indexes import PackageIndex, read_listing
 from bisector.index.names import parse_name
 from bisector.machine import Platform
-from bisector.projects.torch.guess import MOST_GUESSES, guess_names
+from bisector.projects.torch.index import PyTorchIndex, default_release_index
+from bisector.projects.torch.nightlies import MOST_GUESSES, guess_names
 
 LINUX = Platform("linux", "x86_64", (2, 36))
 OLD_LINUX = Platform("linux", "x86_64", (2, 17))

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bisector.index.indexes import PYTORCH_RELEASES
 from bisector.model.errors import MachineError
+from bisector.projects.torch.index import PYTORCH_RELEASES
 from bisector.replay.download import sources
 from bisector.replay.folder import write_replay
 from bisector.replay.plan import ReplayPlan

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.simulation import grade, simulate
-from bisector.search import Problem, Run, best_so_far, flaky, next_step
+from bisector.search import Probe, Problem, best_so_far, flaky, next_step
 from bisector.search import posterior as model
 from bisector.search.evidence import Evidence
 from tests.support.histories import by_chance, drawn, outline, scripted
@@ -16,7 +16,7 @@ COSTS = dict.fromkeys(range(30), 5.0)
 
 def test_the_posterior_equals_a_sum_over_every_boundary_and_pair_of_rates():
     chance = random.Random(1)
-    runs = [Run(chance.randrange(7), chance.choice(["pass", "fail"])) for _ in range(25)]
+    runs = [Probe(chance.randrange(7), chance.choice(["pass", "fail"])) for _ in range(25)]
     expected = np.zeros(7)
     for first_bad in range(7):
         prior = (1 - model.NO_CHANGE_PRIOR) / 6 if first_bad else model.NO_CHANGE_PRIOR
@@ -124,7 +124,7 @@ def test_a_search_cut_short_encloses_the_boundary():
 
 
 def test_stored_certainty_still_needs_a_fresh_confirmation():
-    stored = [Run(0, "pass"), Run(1, "fail")] * 400
+    stored = [Probe(0, "pass"), Probe(1, "fail")] * 400
     trial = simulate(Problem(2, flaky=True, confirm_from=800), drawn("pf"), stored)
     assert sorted(run.position for run in trial.runs[800:]) == [0, 0, 0, 1, 1]
 

@@ -7,13 +7,13 @@ import pytest
 
 from benchmarks.simulate_metric import CASES
 from benchmarks.simulation import grade, simulate
-from bisector.search import MetricGoal, Problem, Run, best_so_far, next_step
+from bisector.search import MetricGoal, Probe, Problem, best_so_far, next_step
 from tests.support.histories import VERDICTS, outline, scripted
 
 
 def exact(levels):
     """A history without noise. A letter of VERDICTS stands for a run without a value; "f" is a timeout."""
-    return lambda at: Run(at, VERDICTS[levels[at]]) if isinstance(levels[at], str) else Run(at, "pass", levels[at])
+    return lambda at: Probe(at, VERDICTS[levels[at]]) if isinstance(levels[at], str) else Probe(at, "pass", levels[at])
 
 
 def conclude(levels, direction="regression", **goal):
@@ -80,7 +80,7 @@ def test_timeouts_that_come_and_go_blame_no_wrong_build():
         chance = random.Random(seed)
 
         def world(at, chance=chance):
-            return Run(at, "fail") if at >= 7 and chance.random() < 0.6 else Run(at, "pass", chance.gauss(100, 3))
+            return Probe(at, "fail") if at >= 7 and chance.random() < 0.6 else Probe(at, "pass", chance.gauss(100, 3))
 
         assert grade(simulate(Problem(20, metric=MetricGoal()), world).conclusion, 7) != "wrong"
 

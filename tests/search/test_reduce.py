@@ -3,35 +3,35 @@ import random
 
 import pytest
 
-from bisector.search import smallest_flipping_set
+from bisector.search import reduce
 
 
-def reduce(size, flips, budget=1000):
+def reducing(size, flips, budget=1000):
     calls = []
 
     def counted(subset):
         calls.append(tuple(subset))
         return flips(set(subset))
 
-    return *smallest_flipping_set(range(size), counted, budget), calls
+    return *reduce(range(size), counted, budget), calls
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 100, 900])
 def test_one_guilty_item_costs_about_a_binary_search(size):
     for guilty in {0, 1, 2, size // 2, size - 1} & set(range(size)):
-        found, minimal, calls = reduce(size, lambda subset, guilty=guilty: guilty in subset)
+        found, minimal, calls = reducing(size, lambda subset, guilty=guilty: guilty in subset)
         assert (found, minimal) == ([guilty], True)
         assert len(calls) <= math.ceil(math.log2(size)) + (0 if guilty < 3 and size > 7 else 4)
 
 
 def test_items_that_are_needed_together():
-    found, minimal, calls = reduce(200, lambda subset: {3, 150} <= subset)
+    found, minimal, calls = reducing(200, lambda subset: {3, 150} <= subset)
     assert (found, minimal) == ([3, 150], True)
     assert len(calls) <= 20
 
 
 def test_items_that_only_break_when_parted_are_not_blamed():
-    found, minimal, _ = reduce(20, lambda subset: None if len(subset & {2, 7}) == 1 else 3 in subset)
+    found, minimal, _ = reducing(20, lambda subset: None if len(subset & {2, 7}) == 1 else 3 in subset)
     assert (found, minimal) == ([3], True)
 
 
@@ -44,7 +44,7 @@ def test_any_oracle_gives_a_flipping_set_within_the_budget_and_an_honest_claim()
         def flips(subset, answers=answers, chance=chance):
             return answers.setdefault(frozenset(subset), chance.choice([True, False, None]))
 
-        found, minimal, calls = reduce(size, flips, budget)
+        found, minimal, calls = reducing(size, flips, budget)
         assert len(set(calls)) == len(calls) <= budget
         assert answers[frozenset(found)] is True
         assert minimal or budget < 1000

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.simulation import simulate
-from bisector.search import Conclusion, Problem, Run, best_so_far, next_step
+from bisector.search import Conclusion, Probe, Problem, best_so_far, next_step
 from tests.support.histories import VERDICTS, drawn, outline, scripted
 
 BUG_AT_17 = "p" * 17 + "f" * 43
@@ -75,7 +75,7 @@ def test_any_verdicts_at_all_end_the_search():
         problem = Problem(chance.choice([2, 3, 12]), chance.choice(["regression", "fix"]), jobs=chance.choice([1, 4]))
 
         def world(position, chance=chance, weights=weights):
-            return Run(position, chance.choices(list(VERDICTS.values()), weights)[0])
+            return Probe(position, chance.choices(list(VERDICTS.values()), weights)[0])
 
         assert len(simulate(problem, world).runs) < 5000
 
@@ -98,7 +98,7 @@ def test_the_first_ask_names_what_to_fetch_meanwhile():
 
 
 def test_an_installed_position_is_preferred_only_among_equal_splits():
-    ends = [Run(40, "fail"), Run(0, "pass")]
+    ends = [Probe(40, "fail"), Probe(0, "pass")]
 
     def first_cut(installed):
         return next_step(Problem(41, install_costs={at: 5 for at in range(41) if at != installed}), ends).positions
@@ -153,7 +153,7 @@ def test_a_long_broken_stretch_beside_the_boundary_costs_few_probes():
 
 
 def test_runs_made_before_the_boundary_was_chosen_confirm_nothing():
-    stored = [Run(0, "pass")] * 9 + [Run(2, "fail")] * 9
+    stored = [Probe(0, "pass")] * 9 + [Probe(2, "fail")] * 9
     trial = simulate(Problem(3), drawn("pff"), stored)
     assert sorted(positions(trial)[18:]) == [0, 0, 0, 1, 1, 1]
 
@@ -169,10 +169,10 @@ def test_confirmation_can_be_turned_off():
     assert len(trial.runs) == trial.installs <= 8
 
 
-def test_several_changes_give_the_earliest_known_and_a_note():
+def test_several_changes_give_the_one_that_explains_the_bad_end_and_a_note():
     picture = "p" * 10 + "f" * 10 + "p" * 25 + "f" * 15
     conclusion = simulate(Problem(60, jobs=4), drawn(picture)).conclusion
-    assert outline(conclusion) == ("found", None, 9, 10)
+    assert outline(conclusion) == ("found", None, 44, 45)
     assert conclusion.confidence is None
     assert "more than one change" in conclusion.notes[0]
 
@@ -190,6 +190,6 @@ def test_any_repeatable_history_gives_a_real_boundary():
 def test_a_steady_search_does_not_load_numpy():
     code = (
         "import sys; from bisector.search import *;"
-        "next_step(Problem(9), [Run(8, 'fail'), Run(0, 'pass')]); sys.exit('numpy' in sys.modules)"
+        "next_step(Problem(9), [Probe(8, 'fail'), Probe(0, 'pass')]); sys.exit('numpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -2,7 +2,8 @@ from random import Random
 
 import pytest
 
-from tests.service.simulated import live, number_of
+from tests.service.simulated import live
+from tests.support.simulation import number_of
 
 
 @pytest.mark.parametrize("flaky", [False, True])

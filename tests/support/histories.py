@@ -1,20 +1,20 @@
 """Made-up histories for the search."""
 
-from bisector.search import Run
+from bisector.search import Probe
 
 VERDICTS = {"p": "pass", "f": "fail", "o": "other_failure", "u": "unusable"}
 
 
 def drawn(picture):
     """A steady history, one letter of VERDICTS per position."""
-    return lambda position: Run(position, VERDICTS[picture[position]])
+    return lambda position: Probe(position, VERDICTS[picture[position]])
 
 
 def scripted(world, first_verdicts):
     """`world`, except that the first runs of some positions give these letters."""
     queues = {position: list(letters) for position, letters in first_verdicts.items()}
     return lambda position: (
-        Run(position, VERDICTS[queues[position].pop(0)]) if queues.get(position) else world(position)
+        Probe(position, VERDICTS[queues[position].pop(0)]) if queues.get(position) else world(position)
     )
 
 
@@ -23,8 +23,8 @@ def by_chance(rates, chance):
 
     def world(position):
         if rates[position] is None:
-            return Run(position, "unusable")
-        return Run(position, "fail" if chance.random() < rates[position] else "pass")
+            return Probe(position, "unusable")
+        return Probe(position, "fail" if chance.random() < rates[position] else "pass")
 
     return world
 

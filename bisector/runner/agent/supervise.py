@@ -65,6 +65,7 @@ class Supervisor:
             "metrics": [pair for each in self._captures.values() for pair in each.metrics],
             "stacks": stacks,
             "modules": self._recorded("modules"),
+            "origins": self._recorded("origins"),
             "torch_versions": self._recorded("version"),
         }
 
@@ -130,7 +131,7 @@ class Supervisor:
 
     def _recorded(self, what: str) -> list[str]:
         files = glob.glob(os.path.join(self._pipes, "*." + what))
-        return sorted({line for path in files for line in _read(path, 2**20).splitlines()})
+        return sorted({line for path in files for line in _read(path, 2**23).splitlines()})
 
     def _now(self) -> float:
         return time.monotonic() - self._started

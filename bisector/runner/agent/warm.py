@@ -66,7 +66,7 @@ def main(request_file: str, out: str) -> None:
     sys.dont_write_bytecode = True
     if request["check"]:
         keep_what_imports_compile(out)
-        importlib.import_module("torch")
+        importlib.import_module(request["check"])
     compile_files(request["compile"], out)
     if request["gpus"]:
         check_gpus(importlib.import_module("torch"), request["gpus"])

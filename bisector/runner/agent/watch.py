@@ -1,14 +1,37 @@
-"""Runs as `sitecustomize` in each Python process of a repro.
+"""Runs at the start of each Python process of a repro, from a .pth file of the environment.
 
-It gives each rank its own log, arms Python's stack dumps, and notes at exit what was imported. It traces nothing and
-starts no thread: some bugs vanish under heavier watching.
+It gives each rank its own log, arms Python's stack dumps, imports patched packages from their folder, and notes what
+was imported from where. It traces nothing and starts no thread: some bugs vanish under heavier watching.
 """
+
+from __future__ import annotations
 
 import atexit
 import faulthandler
 import gc
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+
+class _BuildFinder:
+    """Whatever the repro does to its path, patches apply; and the receipt is written even if the process crashes."""
+
+    def __init__(self, receipt: str) -> None:
+        self._receipt = receipt
+        self._patches = os.environ.get("BISECT_PATCHES", "")
+        patched = os.listdir(self._patches) if self._patches else []
+        self._patched = {name.partition(".")[0] for name in patched}
+        self._watched = self._patched | set(os.environ.get("BISECT_MODULES", "").split())
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._watched:
+            return None
+        spec = PathFinder.find_spec(name, [self._patches] if name in self._patched else None)
+        if spec is not None:
+            with open(self._receipt, "a") as receipt:
+                receipt.write(f"{name} {spec.origin or ''}\n")
+        return spec if name in self._patched else None
 
 
 def _take_own_log(rank: str) -> None:
@@ -24,14 +47,14 @@ def _take_own_log(rank: str) -> None:
 
 
 def _record_imports(name: str) -> None:
-    files = []
+    files, standard = [], os.path.dirname(os.__file__)
     for module in list(sys.modules.values()):
         try:
             file = object.__getattribute__(module, "__dict__").get("__file__")  # does not wake lazy modules
         except AttributeError:
             continue
-        if isinstance(file, str) and "site-packages/" in file:
-            files.append(file.rpartition("site-packages/")[2])
+        if isinstance(file, str) and ("site-packages/" in file or not file.startswith(standard)):
+            files.append(file)
     # A module that failed to import is no longer listed, so a version here shows that the import worked.
     version = getattr(sys.modules.get("torch"), "__version__", "")
     try:
@@ -59,9 +82,10 @@ def _start() -> None:
     stack = os.open(name + ".stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(int(os.environ["BISECT_STACK_SIGNAL"]), stack)
     atexit.register(_record_imports, name)
+    sys.meta_path.insert(0, _BuildFinder(name + ".origins"))
 
 
-if __name__ == "sitecustomize" and "BISECT_PIPES" in os.environ:
+if __name__ == "bisect_watch" and "BISECT_PIPES" in os.environ:
     try:
         _start()
     except OSError:

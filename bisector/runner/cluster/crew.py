@@ -21,20 +21,20 @@ _ASKED_AT_ONCE = 32
 
 
 class Crew:
-    def __init__(self, link: Link, nodes: Sequence[Node], depot: Home) -> None:
+    def __init__(self, link: Link, nodes: Sequence[Node], home: Home) -> None:
         self._link = link
-        self._depot = depot
+        self._home = home
         self._said: set[str] = set()
         self._has_python: dict[str, bool] = {}
         self._pythons: dict[str, tuple[Interpreter, list[Node]]] = {}
         self._choosing = threading.Lock()
-        runtime = depot.settings.runtime
-        self._terms = Terms(None if runtime == "auto" else runtime, depot.settings.image)
+        runtime = home.settings.runtime
+        self._terms = Terms(None if runtime == "auto" else runtime, home.settings.image)
         profiles = self._survey([node for node in nodes if node.size.cpus])
         self.nodes = largest_group(list(profiles), lambda node: _kind(profiles[node]))
         self.profile = profiles[max(self.nodes, key=lambda node: node.size.gpus)]
         self._terms = dataclasses.replace(self._terms, runtime=self.profile.runtime)
-        depot.note(f"Ray nodes in use ({_kind(self.profile)}): {', '.join(node.name for node in self.nodes)}.")
+        home.note(f"Ray nodes in use ({_kind(self.profile)}): {', '.join(node.name for node in self.nodes)}.")
         self._leave_out({node: f"It has {_kind(each)}." for node, each in profiles.items() if node not in self.nodes})
 
     def ask(self, node: Node, cancel: Cancel, duty: Callable[..., T], *arguments: object, need: Share) -> T:
@@ -43,7 +43,7 @@ class Crew:
         for text in reply.notes:
             if text not in self._said:
                 self._said.add(text)
-                self._depot.note(f"On {node.name}: {text}")
+                self._home.note(f"On {node.name}: {text}")
         return reply.value
 
     def has_python(self, version: str) -> bool:
@@ -96,7 +96,7 @@ class Crew:
 
     def _leave_out(self, reasons: Mapping[Node, str]) -> None:
         for sentence in _by_reason(reasons):
-            self._depot.note(f"Left out {sentence}")
+            self._home.note(f"Left out {sentence}")
 
 
 def no_node_left(reasons: Mapping[Node, str]) -> MachineError:

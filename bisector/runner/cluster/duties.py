@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisector.envs.environments import WheelLostError
+from bisector.envs.installer import WheelLostError
 from bisector.envs.interpreter import Interpreter
 from bisector.machine import Accelerators, Platform, detect_accelerators
 from bisector.model.cancel import Cancel
@@ -15,6 +15,7 @@ from bisector.model.errors import MachineError
 from bisector.runner.home import Home
 from bisector.runner.local import LocalExecutor
 from bisector.runner.request import RunRequest
+from bisector.runner.runtimes import Runtime
 
 _RAN_A_KERNEL: set[tuple[str, Accelerators]] = set()  # outlives a task, as Ray's worker does
 
@@ -24,54 +25,55 @@ class Profile:
     platform: Platform
     runtime: str
     accelerators: Accelerators
-    installed: frozenset[str]  # keys of recipes
+    installed: frozenset[str]  # keys of locks
 
 
 @dataclass(frozen=True)
 class Errand:
-    """An order, and what its key takes for granted about the node."""
+    """A request, and what its key takes for granted about the node."""
 
-    order: RunRequest
+    request: RunRequest
     gpu_identity: str
     mount_digests: tuple[str | None, ...]
 
 
 class _OnNode(LocalExecutor):
-    def __init__(self, depot: Home, gpus: Accelerators) -> None:
-        super().__init__(depot)
+    def __init__(self, home: Home, runtime: Runtime, gpus: Accelerators) -> None:
+        super().__init__(runtime, home.installer, home.workspace, home.layout, home.pruner, home.note)
         self.accelerators = gpus
         self._ran_a_kernel = _RAN_A_KERNEL
 
 
-def survey(depot: Home, cancel: Cancel) -> Profile:
-    installed = frozenset(folder.name for folder in depot.layout.builds.glob("*/envs/*"))
-    return Profile(depot.runtime.platform(), depot.runtime.name, detect_accelerators(), installed)
+def survey(home: Home, cancel: Cancel) -> Profile:
+    installed = frozenset(folder.name for folder in home.layout.builds.glob("*/envs/*"))
+    runtime = home.open_runtime()
+    return Profile(runtime.platform(), runtime.name, detect_accelerators(), installed)
 
 
-def has_python(depot: Home, cancel: Cancel, version: str) -> bool:
-    return depot.runtime.has_python(version)
+def has_python(home: Home, cancel: Cancel, version: str) -> bool:
+    return home.open_runtime().has_python(version)
 
 
-def interpreter(depot: Home, cancel: Cancel, version: str) -> Interpreter:
-    return depot.runtime.interpreter(version)
+def interpreter(home: Home, cancel: Cancel, version: str) -> Interpreter:
+    return home.open_runtime().interpreter(version)
 
 
-def prepare(depot: Home, cancel: Cancel, errand: Errand) -> str | None:
+def prepare(home: Home, cancel: Cancel, errand: Errand) -> str | None:
     """Observations travel as JSON, because a node may have another version of pydantic."""
-    with _accepted(depot, cancel, errand, gpus=0) as here:
-        unusable = here.prepare(errand.order, cancel)
+    with _accepted(home, cancel, errand, gpus=0) as here:
+        unusable = here.prepare(errand.request, cancel)
         return unusable.model_dump_json() if unusable else None
 
 
-def execute(depot: Home, cancel: Cancel, errand: Errand) -> str:
-    with _accepted(depot, cancel, errand, errand.order.gpus) as here:
+def execute(home: Home, cancel: Cancel, errand: Errand) -> str:
+    with _accepted(home, cancel, errand, errand.request.gpus) as here:
         # The node may have pruned the build since it was prepared.
-        return (here.prepare(errand.order, cancel) or here.execute(errand.order, cancel)).model_dump_json()
+        return (here.prepare(errand.request, cancel) or here.execute(errand.request, cancel)).model_dump_json()
 
 
-def describe(depot: Home, cancel: Cancel, errand: Errand) -> str | None:
-    with _accepted(depot, cancel, errand, errand.order.gpus) as here:
-        return None if here.prepare(errand.order, cancel) else here.describe(errand.order, cancel)
+def describe(home: Home, cancel: Cancel, errand: Errand) -> str | None:
+    with _accepted(home, cancel, errand, errand.request.gpus) as here:
+        return None if here.prepare(errand.request, cancel) else here.describe(errand.request, cancel)
 
 
 def mount_digest(source: Path) -> str | None:
@@ -83,23 +85,24 @@ def mount_digest(source: Path) -> str | None:
 
 
 @contextmanager
-def _accepted(depot: Home, cancel: Cancel, errand: Errand, gpus: int) -> Iterator[LocalExecutor]:
-    """Raises MachineError unless a run here is what the order's key says."""
+def _accepted(home: Home, cancel: Cancel, errand: Errand, gpus: int) -> Iterator[LocalExecutor]:
+    """Raises MachineError unless a run here is what the request's key says."""
     _check_mounts(errand)
+    runtime = home.open_runtime()
     with ExitStack() as leases:
-        for recipe in errand.order.recipes:
-            found = depot.runtime.interpreter(recipe.interpreter.version)
-            if found.identity != recipe.interpreter.identity:
+        for lock in errand.request.locks:
+            found = runtime.interpreter(lock.interpreter.version)
+            if found.identity != lock.interpreter.identity:
                 raise MachineError(f"Its Python {found.version} is not the one that the other runs had.")
-            for wheel in recipe.wheels:
-                leases.enter_context(depot.layout.lease(wheel.sha256, cancel))
-                if not depot.layout.has(wheel):
+            for wheel in lock.wheels:
+                leases.enter_context(home.layout.lease(wheel.sha256, cancel))
+                if not home.layout.has(wheel):
                     raise WheelLostError(f"{wheel.filename} is not on the node")
-        yield _OnNode(depot, _given_gpus(errand, gpus) if gpus else Accelerators())
+        yield _OnNode(home, runtime, _given_gpus(errand, gpus) if gpus else Accelerators())
 
 
 def _check_mounts(errand: Errand) -> None:
-    for mount, expected in zip(errand.order.repro.mounts, errand.mount_digests, strict=True):
+    for mount, expected in zip(errand.request.repro.mounts, errand.mount_digests, strict=True):
         found = mount_digest(mount.source)
         if found is None or found != expected:
             raise MachineError(

@@ -1,4 +1,4 @@
-"""The nodes as the driver knows them: which are alike, what each is doing, and which should take the next order."""
+"""The nodes as the driver knows them: which are alike, what each is doing, and which should take the next request."""
 
 import threading
 import time
@@ -26,7 +26,7 @@ class Node:
     name: str
     size: Share
     alive: bool = True
-    installed: set[str] = field(default_factory=set)  # keys of recipes
+    installed: set[str] = field(default_factory=set)  # keys of locks
     losses: int = 0  # Ray needs a while to declare a node dead; until then this keeps work away
     ours: list[Share] = field(default_factory=list)
     others: Share = Share()  # held by other jobs, when we last had nothing there

@@ -39,7 +39,7 @@ class Reply(Generic[T]):
 
 
 def at_home(terms: Terms, background: bool, work: Callable[..., T], *arguments: object) -> Reply[T]:
-    """Call `work(depot, cancel, *arguments)`."""
+    """Call `work(home, cancel, *arguments)`."""
     notes: list[str] = []
     settings, cancel = terms.settings(), Cancel(background=background)
 
@@ -48,8 +48,8 @@ def at_home(terms: Terms, background: bool, work: Callable[..., T], *arguments: 
             notes.append(event.text)
 
     def run() -> T:
-        with _swept_if_killed(settings), Home(settings, listen) as depot:
-            return work(depot, cancel, *arguments)
+        with _swept_if_killed(settings), Home(settings, listen) as home:
+            return work(home, cancel, *arguments)
 
     # Ray cancels a task by raising in its main thread, but only between two lines of Python.
     with ThreadPoolExecutor(1) as thread:
@@ -63,8 +63,8 @@ def at_home(terms: Terms, background: bool, work: Callable[..., T], *arguments: 
 
 
 def sweep(runtime: str) -> None:
-    with Home(load_settings(runtime=runtime), ignore) as depot:
-        depot.workspace.sweep(depot.runtime.remove_leftovers)
+    with Home(load_settings(runtime=runtime), ignore) as home:
+        home.open_runtime()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bisector.envs.environments import WheelLostError
+from bisector.envs.installer import WheelLostError
 from bisector.index.contents import WheelFacts
 from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
@@ -46,15 +46,15 @@ def _append(name: str, chunk: bytes) -> None:
         file.write(chunk)
 
 
-def _accept(depot: Home, cancel: Cancel, name: str, wheel: WheelFacts) -> None:
-    partial = depot.layout.partial / name
+def _accept(home: Home, cancel: Cancel, name: str, wheel: WheelFacts) -> None:
+    partial = home.layout.partial / name
     if _sha256(partial) != wheel.sha256:
         partial.unlink()
         raise MachineError(f"{wheel.filename} arrived there with another SHA-256. Check that node's disk and memory.")
-    depot.pruner.make_room(wheel.size)
-    with depot.layout.lease(wheel.sha256, cancel):
-        depot.layout.folder(wheel.sha256).mkdir(parents=True, exist_ok=True)
-        partial.replace(depot.layout.wheel(wheel))
+    home.pruner.make_room(wheel.size)
+    with home.layout.lease(wheel.sha256, cancel):
+        home.layout.folder(wheel.sha256).mkdir(parents=True, exist_ok=True)
+        partial.replace(home.layout.wheel(wheel))
 
 
 def _sha256(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Give each order to a node that fits it, and to another if that one is lost or refuses."""
+"""Give each request to a node that fits it, and to another if that one is lost or refuses."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from bisector.envs.environments import WheelLostError
+from bisector.envs.installer import WheelLostError
 from bisector.envs.interpreter import Interpreter
 from bisector.envs.lock import Lock
 from bisector.machine import Accelerators, Platform
@@ -33,8 +33,8 @@ _PAUSES_BEFORE_A_NOTE = 1200
 class Cluster:
     slots: int | None
 
-    def __init__(self, address: str, depot: Home) -> None:
-        self._depot = depot
+    def __init__(self, address: str, home: Home) -> None:
+        self._home = home
         self._fleet = Fleet()
         self._refusals: dict[Path, dict[Node, str]] = defaultdict(dict)  # by repro
         self._first_ran_on: dict[tuple[Path, str], Node] = {}
@@ -42,7 +42,7 @@ class Cluster:
             self._link = Link(address, self._fleet.take_census)
             opening.callback(self._link.close)
             self._link.wait_until_connected()
-            self._crew = Crew(self._link, self._fleet.nodes, depot)
+            self._crew = Crew(self._link, self._fleet.nodes, home)
             opening.pop_all()
         self.slots = min(slots_of(self._crew.nodes), _MOST_SLOTS)
 
@@ -70,96 +70,96 @@ class Cluster:
     def interpreter(self, version: str) -> Interpreter:
         return self._crew.python(version)[0]
 
-    def is_installed(self, recipe: Lock) -> bool:
-        return any(node.alive and recipe.key in node.installed for node in self._crew.nodes)
+    def is_installed(self, lock: Lock) -> bool:
+        return any(node.alive and lock.key in node.installed for node in self._crew.nodes)
 
     def prepare(
-        self, order: RunRequest, cancel: Cancel, unpacked: Callable[[], None] | None = None
+        self, request: RunRequest, cancel: Cancel, unpacked: Callable[[], None] | None = None
     ) -> Observation | None:
-        if all(map(self.is_installed, order.recipes)):
+        if all(map(self.is_installed, request.locks)):
             return None  # `execute` does the rest, on the node that has room by then
         if cancel.background:
             cancel.sleep(_HEAD_START)
-        return self._place(order, Share(), cancel, lambda node: self._prepare_on(node, order, cancel))
+        return self._place(request, Share(), cancel, lambda node: self._prepare_on(node, request, cancel))
 
-    def execute(self, order: RunRequest, cancel: Cancel) -> Observation:
-        need = Share(max(stage.nproc for stage in order.repro.stages), order.gpus)
+    def execute(self, request: RunRequest, cancel: Cancel) -> Observation:
+        need = Share(max(stage.nproc for stage in request.repro.stages), request.gpus)
 
         def run(node: Node) -> Observation:
             # A task of its own installs, so that Ray's GPUs are not held for that.
-            if order.recipe.key not in node.installed and (unusable := self._prepare_on(node, order, cancel)):
+            if request.lock.key not in node.installed and (unusable := self._prepare_on(node, request, cancel)):
                 return unusable
-            observation = _observation(self._send(node, duties.execute, order, need, cancel), node)
-            self._first_ran_on.setdefault(_series(order), node)
+            observation = _observation(self._send(node, duties.execute, request, need, cancel), node)
+            self._first_ran_on.setdefault(_series(request), node)
             return observation
 
-        return self._place(order, need, cancel, run)
+        return self._place(request, need, cancel, run)
 
-    def describe(self, order: RunRequest, cancel: Cancel) -> str | None:
-        need = Share(0, order.gpus)
-        return self._place(order, need, cancel, lambda node: self._send(node, duties.describe, order, need, cancel))
+    def describe(self, request: RunRequest, cancel: Cancel) -> str | None:
+        need = Share(0, request.gpus)
+        return self._place(request, need, cancel, lambda node: self._send(node, duties.describe, request, need, cancel))
 
-    def _prepare_on(self, node: Node, order: RunRequest, cancel: Cancel) -> Observation | None:
-        if unusable := self._send(node, duties.prepare, order, Share(), cancel):
+    def _prepare_on(self, node: Node, request: RunRequest, cancel: Cancel) -> Observation | None:
+        if unusable := self._send(node, duties.prepare, request, Share(), cancel):
             return _observation(unusable, node)
-        node.installed.update(recipe.key for recipe in order.recipes)
+        node.installed.update(lock.key for lock in request.locks)
         return None
 
-    def _send(self, node: Node, duty: Callable[..., T], order: RunRequest, need: Share, cancel: Cancel) -> T:
+    def _send(self, node: Node, duty: Callable[..., T], request: RunRequest, need: Share, cancel: Cancel) -> T:
         """Wheels follow only if the node says that it lacks one."""
-        mounts = tuple(duties.mount_digest(mount.source) for mount in order.repro.mounts)
-        errand = duties.Errand(order, self.accelerators.identity, mounts)
+        mounts = tuple(duties.mount_digest(mount.source) for mount in request.repro.mounts)
+        errand = duties.Errand(request, self.accelerators.identity, mounts)
         with suppress(WheelLostError):
             return self._crew.ask(node, cancel, duty, errand, need=node.fit(need))
         with node.receiving:
-            for wheel in (wheel for recipe in order.recipes for wheel in recipe.wheels):
-                ship(wheel, self._depot.layout, partial(self._link.call, node.id, cancel))
+            for wheel in (wheel for lock in request.locks for wheel in lock.wheels):
+                ship(wheel, self._home.layout, partial(self._link.call, node.id, cancel))
         return self._crew.ask(node, cancel, duty, errand, need=node.fit(need))
 
-    def _place(self, order: RunRequest, need: Share, cancel: Cancel, work: Callable[[Node], T]) -> T:
+    def _place(self, request: RunRequest, need: Share, cancel: Cancel, work: Callable[[Node], T]) -> T:
         pauses = 0
         while True:
-            with self._fleet.claim(self._candidates(order), need, order.recipe.key) as node:
+            with self._fleet.claim(self._candidates(request), need, request.lock.key) as node:
                 if node:
                     try:
                         return work(node)
                     except MachineError as error:
-                        self._hold_against(node, order, error)
+                        self._hold_against(node, request, error)
             pauses += 1
             if pauses == _PAUSES_BEFORE_A_NOTE:
-                self._depot.note("Waiting for room on the cluster: other probes or jobs hold its CPUs or GPUs.")
+                self._home.note("Waiting for room on the cluster: other probes or jobs hold its CPUs or GPUs.")
             cancel.sleep(_PAUSE)
 
-    def _hold_against(self, node: Node, order: RunRequest, error: MachineError) -> None:
+    def _hold_against(self, node: Node, request: RunRequest, error: MachineError) -> None:
         self._link.check()
         if isinstance(error, SandboxLostError):
             node.losses += 1
-            self._depot.note(f"A probe was lost on {node.name}, and counts for nothing.")
+            self._home.note(f"A probe was lost on {node.name}, and counts for nothing.")
             raise SandboxLostError(f"On {node.name}: {error}") from None
-        refusals = self._refusals[order.repro.path]
+        refusals = self._refusals[request.repro.path]
         if node not in refusals:
-            self._depot.note(f"Left out {node.name} for {order.repro.name}: {error}")
+            self._home.note(f"Left out {node.name} for {request.repro.name}: {error}")
         refusals[node] = str(error)
 
-    def _candidates(self, order: RunRequest) -> list[Node]:
+    def _candidates(self, request: RunRequest) -> list[Node]:
         self._link.check()
-        alike = self._crew.python(order.recipe.interpreter.version)[1]
-        reasons = {node: reason for node in alike if (reason := self._why_not(node, order))}
+        alike = self._crew.python(request.lock.interpreter.version)[1]
+        reasons = {node: reason for node in alike if (reason := self._why_not(node, request))}
         fitting = [node for node in alike if node not in reasons]
         if not fitting:
             raise no_node_left(reasons)
-        return self._only_one(order, fitting) if order.repro.metric else fitting
+        return self._only_one(request, fitting) if request.repro.metric else fitting
 
-    def _why_not(self, node: Node, order: RunRequest) -> str | None:
+    def _why_not(self, node: Node, request: RunRequest) -> str | None:
         if not node.alive:
             return "It was lost."
-        if node.size.gpus < order.gpus:
-            return f"It has fewer than {order.gpus} GPUs."
-        return self._refusals[order.repro.path].get(node)
+        if node.size.gpus < request.gpus:
+            return f"It has fewer than {request.gpus} GPUs."
+        return self._refusals[request.repro.path].get(node)
 
-    def _only_one(self, order: RunRequest, fitting: list[Node]) -> list[Node]:
+    def _only_one(self, request: RunRequest, fitting: list[Node]) -> list[Node]:
         """Alike nodes still differ in speed, and that must not look like a change between builds."""
-        node = self._first_ran_on.get(_series(order), fitting[0])
+        node = self._first_ran_on.get(_series(request), fitting[0])
         if node not in fitting:
             raise MachineError(
                 f"{node.name} dropped out, and its measurements cannot be compared with another node's. Run the "
@@ -168,8 +168,8 @@ class Cluster:
         return [node]
 
 
-def _series(order: RunRequest) -> tuple[Path, str]:
-    return order.repro.path, order.recipe.interpreter.identity
+def _series(request: RunRequest) -> tuple[Path, str]:
+    return request.repro.path, request.lock.interpreter.identity
 
 
 def _observation(text: str, node: Node) -> Observation:

@@ -1,6 +1,5 @@
 """What a runtime offers, and the description of one job in it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

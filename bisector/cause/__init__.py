@@ -1,0 +1,165 @@
+"""From two neighbouring builds to what changed, the suspects, and the proven commit."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from bisector.cause.bad_end import after_reverts, without_the_cause
+from bisector.cause.changes import Changes, Explanation
+from bisector.cause.culprit import CulpritSearch
+from bisector.cause.diff import bounded_diff
+from bisector.cause.experiments import Experiments
+from bisector.cause.suspects import git_bisect_lines, native_folders, rank
+from bisector.cause.swaps import Swaps
+from bisector.envs.environments import Environments
+from bisector.git.command import RepositoryError
+from bisector.git.history import Commit, History
+from bisector.git.repository import Repository
+from bisector.index.contents import WheelFiles
+from bisector.model.build import Build
+from bisector.model.cancel import Cancel
+from bisector.model.errors import UnusableBuildError
+from bisector.model.events import Notes
+from bisector.model.redaction import without_credentials
+from bisector.model.result import Cause, CommitRef, Suspect
+from bisector.oracle import Finding, Oracle
+from bisector.projects import Project
+from bisector.timelines.commits import Trees
+
+
+class CauseSearch:
+    """For one boundary. Whenever `run` ends, and however, `fields` has what was known by then."""
+
+    def __init__(
+        self,
+        finding: Finding,
+        oracle: Oracle,
+        project: Project,
+        environments: Environments,
+        open_repository: Callable[[str], Repository],
+        notes: Notes,
+        cancel: Cancel,
+        stack: ExitStack,
+    ) -> None:
+        """The two wheels stay open, and in the cache, for as long as `stack` does."""
+        assert finding.boundary
+        self._finding = finding
+        self._oracle = oracle
+        self._project = project
+        self._environments = environments
+        self._notes = notes
+        self._cancel = cancel
+        self._builds = [side.build for side in finding.boundary]
+        old, new = (environments.open_wheel(build, cancel, stack) for build in self._builds)
+        packages = tuple(environments.contents(side, cancel).packages for side in finding.boundary)
+        self._changes = Changes((old, new), packages, project.layout((old, new)))
+        self._experiments = Experiments(oracle, finding.boundary, finding.direction, self._changes)
+        self._source = project.repository_source(new)
+        self._repository = open_repository(self._source) if self._source else None
+        self._found = Explanation()
+        self._history: History | None = None
+        self.commits = self._commits_of_builds(None)
+
+    def run(self) -> None:
+        trees = self._read_history()
+        swaps = Swaps(self._experiments, self._found)
+        dependencies_cleared = swaps.try_dependencies()
+        if self._found.kind == "dependency":
+            return
+        if self._history and trees:
+            with self._using_the_repository():
+                CulpritSearch(self._experiments, self._history, trees, self._found, self._notes).run()
+        if not self._found.culprit:
+            swaps.try_files(dependencies_cleared=dependencies_cleared)
+
+    def checked_against_the_bad_end(self) -> Finding:
+        """The finding, or the one that takes its place."""
+        finding, (failing, bad_end) = self._finding, self._finding.failing_stretch
+        if finding.direction == "fix" or failing == bad_end:
+            return finding
+        if self._found.kind == "python" and self._found.files:
+            finding = without_the_cause(self._oracle, finding, self._found.files, self._open_wheel)
+        if finding.span != self._finding.span or self._found.culprit or not (self._repository and self._history):
+            return finding
+        with suppress(RepositoryError):  # the note on what was not run still stands
+            if end := self._commit_of(finding.timeline[bad_end].build):
+                later = self._repository.history(self._history.ends[1], end, with_edits=False).commits
+                suspects = [commit for commit, _ in self._suspects()]
+                finding = after_reverts(self._oracle, finding, suspects, later, self._commit_of)
+        return finding
+
+    def fields(self) -> dict[str, Any]:
+        """Those of the result."""
+        found, changes, (old, new) = self._found, self._changes, self.commits
+        home = self._project.web_home(self._source)
+        cause = Cause(
+            kind=found.kind,
+            summary=" ".join([found.summary, *found.remarks]),
+            files=list(found.files),
+            diff=bounded_diff(found.files),
+            dependency=found.dependency,
+            compare_url=f"{home}/compare/{old}...{new}" if home and old and new and old != new else None,
+            changed_python=len(changes.python),
+            changed_native=changes.native,
+            changed_dependencies=list(changes.dependencies.values()),
+            git_bisect=self._git_bisect(),
+        )
+        refs = [(_ref(commit, home), why) for commit, why in self._suspects()]
+        return {
+            "cause": cause,
+            "culprit": next((ref for ref, _ in refs if ref.commit == found.culprit), None),
+            "suspects": [Suspect(**ref.model_dump(), why=why) for ref, why in refs],
+        }
+
+    def _read_history(self) -> Trees | None:
+        if self._repository is None:
+            return None
+        with self._using_the_repository():
+            old, new = self.commits = self._commits_of_builds(self._repository)
+            if not (old and new):
+                unknown = self._builds[self.commits.index(None)].version
+                self._notes.add(f"{unknown} does not record its commit (git_version), so no commit can be named.")
+                return None
+            self._history = self._repository.history(old, new)
+            if not self._history.commits:
+                self._notes.add(f"No commit lies between the two builds: the older one has {new[:12]} already.")
+            return Trees(self._history, self._changes.layout, self._changes.wheels, self._repository.files)
+        return None
+
+    @contextmanager
+    def _using_the_repository(self) -> Iterator[None]:
+        try:
+            yield
+        except (RepositoryError, OSError) as error:
+            source = without_credentials(str(self._source))
+            self._notes.add(f"No commit can be proven, because the repository {source} cannot be used: {error}.")
+
+    def _commits_of_builds(self, repository: Repository | None) -> list[str | None]:
+        pairs = zip(self._builds, self._changes.wheels, strict=True)
+        return [self._project.commit_of(build, wheel, repository) for build, wheel in pairs]
+
+    def _commit_of(self, build: Build) -> str | None:
+        with suppress(UnusableBuildError), self._open_wheel(build) as wheel:
+            return self._project.commit_of(build, wheel, self._repository)
+        return None
+
+    @contextmanager
+    def _open_wheel(self, build: Build) -> Iterator[WheelFiles]:
+        with ExitStack() as stack:
+            yield self._environments.open_wheel(build, self._cancel, stack)
+
+    def _suspects(self) -> list[tuple[Commit, str]]:
+        history = self._history
+        return rank(history, self._changes.layout, self._experiments.clues, self._found) if history else []
+
+    def _git_bisect(self) -> list[str]:
+        (old, new), history = self.commits, self._history
+        if not (self._found.binaries_matter and old and new and old != new) or (history and not history.commits):
+            return []
+        paths = native_folders(history, self._changes.layout) if history and self._found.kind == "native" else []
+        return git_bisect_lines(old, new, self._finding.direction, paths, self._project.source_build)
+
+
+def _ref(commit: Commit, home: str | None) -> CommitRef:
+    url = f"{home}/commit/{commit.sha}" if home else None
+    return CommitRef(commit=commit.sha, title=commit.title, pr=commit.pr, author=commit.author or None, url=url)

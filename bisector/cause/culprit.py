@@ -1,0 +1,160 @@
+"""Search the commits by laying each one's Python over one wheel's binaries, and decide what a flip proves."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from bisector.cause.changes import Explanation, Side
+from bisector.cause.experiments import Experiments, label_for
+from bisector.cause.suspects import native_paths
+from bisector.git.history import History
+from bisector.model.build import Candidate
+from bisector.model.errors import CancelledError
+from bisector.model.events import Notes
+from bisector.report.text import counted, first_few
+from bisector.timelines.commits import CommitTimeline, Trees
+
+_MIXTURES_OF_ONE_COMMIT = 4
+_MIXTURES_WITH_EARLIER_ONES = 10
+
+
+class CulpritSearch:
+    def __init__(
+        self, experiments: Experiments, history: History, trees: Trees, found: Explanation, notes: Notes
+    ) -> None:
+        self._experiments = experiments
+        self._history = history
+        self._trees = trees
+        self._found = found
+        self._notes = notes
+        self._on = {
+            host: CommitTimeline(
+                trees, experiments.sides[host], partial(experiments.with_files, host), experiments.is_lookalike
+            )
+            for host in Side
+        }
+
+    def run(self) -> None:
+        """Names the culprit, or records how far the experiments came."""
+        host = self._choose_host() if len(self._trees) > 1 else None
+        at = None if host is None else self._find_flip(host)
+        if host is None or at is None:
+            return
+        sha = self._trees.shas[at]
+        if doubt := self._doubt(host, at):
+            self._found.binaries_matter = True
+            self._found.remarks.append(f"The verdict flips at {sha[:12]} {self._where(host)}, {doubt}.")
+            return
+        self._found.culprit = sha
+        self._name_files(host, at)
+        self._name_partners(host, at)
+
+    def _choose_host(self) -> Side | None:
+        """The controls: on its binaries the old tree behaves as the old build, and the new tree as the new."""
+        # Newer binaries first: they more often still have what older Python calls than the other way round.
+        hosts = [host for host in (Side.AFTER, Side.BEFORE) if self._experiments.acts_as(self._end(host, host)) == host]
+        return self._experiments.controls(hosts, lambda host: self._end(host, host.other)).flipped
+
+    def _find_flip(self, host: Side) -> int | None:
+        found, shas, first = self._found, self._trees.shas, 0
+        found.conclude("python", f"The Python of these commits decides {self._where(host)}.")
+        while True:
+            found.flipping = shas[first + 1 :]
+            finding = self._experiments.search(self._on[host], first)
+            if finding.span:
+                found.flipping = shas[finding.span[0] + 1 : finding.span[1] + 1]
+            if finding.reason == "budget":
+                raise CancelledError
+            if finding.span is None:
+                found.flipping = []
+                found.conclude("unknown", "Further runs did not bear out the controls.")
+                return None
+            if not (first := self._undone_at(host, finding.span[1])):
+                break
+        for note in finding.notes:
+            self._notes.add(note)
+        if finding.status == "found":
+            return finding.span[1]
+        within = counted(len(found.flipping), "commit")
+        found.remarks.append(f"It flips within {within} {self._where(host)}, but no run could tell at which.")
+        return None
+
+    def _undone_at(self, host: Side, flipped: int) -> int:
+        """The last tree that is known to behave as before again, or 0. Then a later flip is what the build shows."""
+        timeline, shas = self._on[host], self._trees.shas
+        revert = self._history.reverts.revert_of.get(shas[flipped])
+        for at in range(len(shas) - 2, flipped, -1):
+            is_telling = self._experiments.has_run(timeline[at]) or (revert and revert.sha == shas[at])
+            if is_telling and self._experiments.stays(timeline.loaded(at), Side.BEFORE):
+                remark = f"An earlier flip, by {shas[flipped][:12]}, was undone by {shas[at][:12]} or before it."
+                self._found.remarks.append(remark)
+                return at
+        return 0
+
+    def _doubt(self, host: Side, at: int) -> str | None:
+        """Rule 10. No wheel has this commit's own binaries, so a flip on one wheel's may be that wheel's doing."""
+        experiments, changes, history = self._experiments, self._experiments.changes, self._history
+        if not (changes.native or changes.dependencies):
+            return None
+        native = [bool(native_paths(commit, changes.layout)) for commit in history.commits]
+        position = history.positions[self._trees.shas[at]]
+        # Binaries that changed with no commit to show for it may have done so at any time.
+        is_accounted_for = any(native) and not changes.dependencies and not history.detour
+        if is_accounted_for and not any(native[position:] if host == Side.AFTER else native[:position]):
+            return None
+
+        def on_other_wheel(tree: int) -> Side | None:
+            return experiments.acts_as(self._on[host.other].loaded(tree))
+
+        if host == Side.BEFORE:
+            if on_other_wheel(at - 1) != Side.AFTER:
+                return None
+            return "but its parent behaves that way on the newer wheel's, so a native commit may have come first"
+        if on_other_wheel(at) == Side.AFTER and on_other_wheel(at - 1) == Side.BEFORE:
+            return None
+        if native[position]:
+            return "but that commit also changes native code, and the flip does not show on the older wheel's binaries"
+        return "but not on the older wheel's, so a later native commit or a dependency may be what made the change"
+
+    def _name_files(self, host: Side, at: int) -> None:
+        """The fewest of the commit's files that flip its parent."""
+        old, new = map(self._experiments.name, Side)
+        summary = (
+            f"With the Python of commit {self._trees.shas[at][:12]} the repro behaves as on {new}, and with its "
+            f"parent's as on {old}, both {self._where(host)}."
+        )
+        before, after = self._trees.files(at - 1), self._trees.files(at)
+
+        def conclude(paths: Sequence[str]) -> None:
+            self._found.conclude("python", summary, {path: (before[path], after[path]) for path in paths})
+
+        own = self._experiments.clues.likeliest_first(self._trees.differing(at - 1, at))
+        conclude(own)
+        mix = partial(self._part, host, at - 1, at)
+        self._experiments.fewest(own, mix, Side.AFTER, _MIXTURES_OF_ONE_COMMIT, conclude)
+
+    def _name_partners(self, host: Side, at: int) -> None:
+        """Earlier commits of the range without which this one's files change nothing."""
+        experiments, own = self._experiments, self._trees.differing(at - 1, at)
+        earlier = experiments.clues.likeliest_first(set(self._trees.differing(0, at - 1)) - set(own))
+        if not (earlier and experiments.stays(self._part(host, 0, at, own), Side.BEFORE)):
+            return
+        needed, is_minimal = experiments.fewest(
+            earlier, lambda some: self._part(host, 0, at, [*own, *some]), Side.AFTER, _MIXTURES_WITH_EARLIER_ONES
+        )
+        what = "earlier commits"
+        if is_minimal:
+            member_of, commits = experiments.changes.layout.member_of, filter(None, self._trees.commits[:at])
+            self._found.partners = [each.sha for each in commits if set(map(member_of, each.edits)) & set(needed)]
+            what = f"the change to {first_few(needed)} ({first_few([sha[:12] for sha in self._found.partners])})"
+        self._found.remarks.append(f"The behaviour flips there, but that commit is not enough alone: it needs {what}.")
+
+    def _end(self, host: Side, side: Side) -> Candidate:
+        return self._on[host].loaded(0 if side == Side.BEFORE else len(self._trees) - 1)
+
+    def _part(self, host: Side, base: int, donor: int, paths: Sequence[str]) -> Candidate:
+        trees, taken = self._trees, self._trees.files(donor)
+        label = f"commit {trees.shas[base][:12]} with {label_for(paths)} of {trees.shas[donor][:12]}"
+        return self._experiments.with_files(host, label, trees.files(base) | {path: taken[path] for path in paths})
+
+    def _where(self, host: Side) -> str:
+        return f"on the binaries of {self._experiments.name(host)}"

@@ -1,0 +1,146 @@
+"""Experiments on the two builds of a boundary, and what each shows."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from posixpath import dirname
+
+from bisector.cause.changes import Changes, Side
+from bisector.failure import same_failure
+from bisector.model.build import Candidate, Patch
+from bisector.model.digest import digest
+from bisector.model.errors import CancelledError
+from bisector.model.result import Direction
+from bisector.oracle import Finding, Oracle, Timeline, reduce
+
+Mixture = Callable[[Sequence[str]], Candidate]
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What the runs of the two builds say about which files matter. It orders guesses, and proves nothing."""
+
+    traceback: tuple[str, ...] = ()  # paths below site-packages, the innermost first
+    loaded: frozenset[str] = frozenset()
+
+    def likeliest_first(self, paths: Iterable[str]) -> list[str]:
+        return sorted(paths, key=lambda path: (self.distance(path), path))
+
+    def distance(self, path: str) -> int:
+        """0 for a file of the traceback, 1 for a loaded one beside such a file, 2 for any loaded one, else 3."""
+        if path in self.traceback:
+            return 0
+        if path not in self.loaded:
+            return 3
+        return 1 if dirname(path) in map(dirname, self.traceback) else 2
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What each build did when it was given something of the other. One that is in neither field could not run it."""
+
+    flipped: Side | None = None  # this build then behaved as the other
+    unmoved: frozenset[Side] = frozenset()  # these behaved as ever
+
+
+class Experiments:
+    def __init__(
+        self, oracle: Oracle, sides: tuple[Candidate, Candidate], direction: Direction, changes: Changes
+    ) -> None:
+        self.sides = sides
+        self.changes = changes
+        self.failing = Side.AFTER if direction == "regression" else Side.BEFORE
+        self.passing = self.failing.other
+        self._oracle = oracle
+        self._direction: Direction = direction
+        self._real_failures = [] if oracle.criterion.metric else oracle.failures(sides[self.failing])
+
+    @property
+    def clues(self) -> Clues:
+        frames = [frame for failure in self._real_failures[:1] for frame in reversed(failure.frames)]
+        runs = [run.observation for side in self.sides for run in self._oracle.runs(side)]
+        return Clues(
+            tuple(frame.file.rpartition("site-packages/")[2] for frame in frames),
+            frozenset(module for run in runs for module in run.modules),
+        )
+
+    def name(self, side: Side) -> str:
+        return self.sides[side].label
+
+    def with_files(self, host: Side, label: str, files: Mapping[str, bytes | None]) -> Candidate:
+        wheel = self.changes.wheels[host]
+        patch = Patch({path: content for path, content in files.items() if content != wheel.get(path)})
+        return replace(self.sides[host], patch=patch, experiment=label) if patch else self.sides[host]
+
+    def acts_as(self, candidate: Candidate) -> Side | None:
+        """None for one that cannot run, or fails in another way."""
+        verdict = self._oracle.verdict(candidate)
+        if verdict == "fail" and not self.is_lookalike(candidate):
+            return self.failing
+        return self.passing if verdict == "pass" else None
+
+    def stays(self, candidate: Candidate, side: Side) -> bool:
+        """Whether it acts as this side, beyond luck."""
+        if side == self.passing:
+            self._oracle.firm_verdict(candidate)
+        return self.acts_as(candidate) == side
+
+    def has_run(self, candidate: Candidate) -> bool:
+        return bool(self._oracle.runs(candidate))
+
+    def is_lookalike(self, candidate: Candidate) -> bool:
+        """Whether it matches `expect` without showing the real build's failure."""
+        seen = self._oracle.failures(candidate)
+        if not (candidate.experiment and seen and self._real_failures):
+            return False
+        if all(run.observation.outcome == "unusable" for run in self._oracle.runs(candidate)):
+            return True  # the build itself cannot be imported, so the change was never tried
+        return not any(same_failure(real, failure) for real in self._real_failures for failure in seen)
+
+    def controls(self, hosts: Sequence[Side], foreign: Callable[[Side], Candidate]) -> Controls:
+        """Try each build in turn with what `foreign` gives it of the other, until one flips."""
+        seen: dict[Side, Side | None] = {}
+        for host in hosts:
+            seen[host] = self.acts_as(foreign(host))
+            if seen[host] == host.other:
+                break
+        if seen.get(self.passing) == self.passing and seen.get(self.failing) != self.failing:
+            self._oracle.firm_verdict(foreign(self.passing))
+            seen[self.passing] = self.acts_as(foreign(self.passing))
+        flipped = [host for host in (self.passing, self.failing) if seen.get(host) == host.other]
+        return Controls(next(iter(flipped), None), frozenset(host for host in seen if seen[host] == host))
+
+    def search(self, timeline: Timeline, first: int = 0) -> Finding:
+        return self._oracle.narrow(timeline, self._direction, (first, len(timeline) - 1))
+
+    def confirms(self, host: Side, flipped: Candidate) -> bool:
+        pair = (self.sides[host], flipped) if host == Side.BEFORE else (flipped, self.sides[host])
+        finding = self._oracle.confirm(*pair, self._direction)
+        if finding.reason == "budget":
+            raise CancelledError
+        return finding.status == "found" and not self.is_lookalike(flipped)
+
+    def fewest(
+        self,
+        items: Sequence[str],
+        mix: Mixture,
+        goal: Side,
+        budget: int,
+        on_fewer: Callable[[Sequence[str]], None] = lambda some: None,
+    ) -> tuple[list[str], bool]:
+        """The fewest items whose mixture acts as `goal`, and whether it was shown that each of them is needed."""
+        best = len(items)
+
+        def flips(some: Sequence[str]) -> bool | None:
+            nonlocal best
+            side = self.acts_as(mix(some))
+            if side == goal and len(some) < best:
+                best = len(some)
+                on_fewer(some)
+            return None if side is None else side == goal
+
+        costs_a_timeout = any(failure.kind == "hang" for failure in self._real_failures)
+        return reduce(items, flips, budget // 2 if costs_a_timeout else budget)
+
+
+def label_for(paths: Sequence[str]) -> str:
+    return paths[0] if len(paths) == 1 else f"{len(paths)} files ({digest(sorted(paths))[:4]})"

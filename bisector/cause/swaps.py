@@ -1,0 +1,118 @@
+"""Give one build the other's dependencies or files, and find the fewest that flip it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from bisector.cause.changes import Explanation, Side
+from bisector.cause.experiments import Controls, Experiments, Mixture, label_for
+from bisector.model.build import Candidate
+from bisector.model.result import CauseKind
+from bisector.report.text import counted, first_few
+
+_MIXTURES = 24
+_UNCONFIRMED = " The search stopped before that was narrowed and confirmed."
+
+
+class Swaps:
+    def __init__(self, experiments: Experiments, found: Explanation) -> None:
+        self._experiments = experiments
+        self._changes = experiments.changes
+        self._found = found
+
+    def try_dependencies(self) -> bool:
+        """Whether the dependencies are ruled out. If they explain the change alone, that is concluded."""
+        names, remarks = list(self._changes.dependencies), self._found.remarks
+        if not names:
+            return True
+        controls = self._controls(self._with_dependencies, names)
+        host = controls.flipped
+        if host is None:
+            outcome = "does not flip the verdict" if controls.unmoved else "gave no verdict on either build"
+            remarks.append(f"Swapping the versions of {first_few(names, 5)} {outcome}.")
+            return bool(controls.unmoved)
+        if controls.unmoved:
+            remarks.append(f"The failure needs the versions of {first_few(names, 5)} too, but they are not enough.")
+            return False
+
+        def conclude(kept: Sequence[str], caveat: str) -> None:
+            summary = self._flips_sentence(host, first_few(list(kept), 5)) + caveat
+            self._found.conclude("dependency", summary, dependency=self._changes.dependencies[kept[0]])
+
+        self._reduce(host, names, partial(self._with_dependencies, host), conclude)
+        return False
+
+    def try_files(self, *, dependencies_cleared: bool) -> None:
+        paths = self._experiments.clues.likeliest_first(self._changes.python)
+        controls = self._controls(self._with_files, paths) if paths else Controls(unmoved=frozenset(Side))
+        host = controls.flipped
+        if host is None:
+            self._found.binaries_matter = True
+            self._found.conclude(*self._without_python(controls, dependencies_cleared))
+            return
+        if controls.unmoved:
+            self._found.binaries_matter = True
+            other = self._experiments.name(host.other)
+            self._found.remarks.append(f"The same files do not flip {other}, so more than Python matters.")
+
+        def conclude(kept: Sequence[str], caveat: str) -> None:
+            old, new = self._changes.wheels
+            named = " and ".join(kept) if len(kept) <= 2 else counted(len(kept), "Python file")
+            files = {path: (old.get(path), new.get(path)) for path in kept}
+            self._found.conclude("python", self._flips_sentence(host, named) + caveat, files)
+
+        self._reduce(host, paths, partial(self._with_files, host), conclude)
+
+    def _controls(self, mix: Callable[[Side, Sequence[str]], Candidate], items: Sequence[str]) -> Controls:
+        # The passing build first: a failure that is brought about says more than one that stays away.
+        hosts = [self._experiments.passing, self._experiments.failing]
+        return self._experiments.controls(hosts, lambda host: mix(host, items))
+
+    def _reduce(
+        self, host: Side, items: list[str], mix: Mixture, conclude: Callable[[Sequence[str], str], None]
+    ) -> None:
+        conclude(items, _UNCONFIRMED)
+        kept, is_minimal = self._experiments.fewest(
+            items, mix, host.other, _MIXTURES, lambda some: conclude(some, _UNCONFIRMED)
+        )
+        if self._experiments.confirms(host, mix(kept)):
+            conclude(kept, "" if is_minimal else " Fewer may do: the search used all of its runs.")
+        else:
+            unsteady = "A mixture of the two builds flipped the verdict, but further runs did not bear that out."
+            self._found.conclude("unknown", unsteady)
+
+    def _without_python(self, controls: Controls, dependencies_cleared: bool) -> tuple[CauseKind, str]:
+        experiments, changes = self._experiments, self._changes
+        if not controls.unmoved:
+            return "unknown", "The two builds cannot be mixed: neither gives a verdict with the other's Python."
+        host = experiments.failing if experiments.failing in controls.unmoved else experiments.passing
+        seen = "The two builds have the same Python files"
+        if changes.python:
+            seen = f"With all the Python of {experiments.name(host.other)}, {experiments.name(host)} behaves as ever"
+        version_files = list(changes.layout.version_files)
+        renumbered = self._with_files(host, [*changes.python, *version_files])
+        if experiments.acts_as(renumbered) == host.other and experiments.confirms(host, renumbered):
+            return (
+                "unknown",
+                f"{seen}, but the verdict follows {first_few(version_files)}: some code tests the version.",
+            )
+        if not dependencies_cleared:
+            return "unknown", f"{seen}, so the cause is in the binaries or the dependencies."
+        if not changes.native:
+            return "unknown", f"{seen}, and their binaries are the same, so nothing explains the change."
+        return "native", f"{seen}, so the binaries decide: the cause is in native code."
+
+    def _with_files(self, host: Side, paths: Sequence[str]) -> Candidate:
+        donor, age = self._changes.wheels[host.other], "new" if host == Side.BEFORE else "old"
+        return self._experiments.with_files(
+            host, f"{age} {label_for(paths)}", {path: donor.get(path) for path in paths}
+        )
+
+    def _with_dependencies(self, host: Side, names: Sequence[str]) -> Candidate:
+        moved = self._changes.dependencies
+        pins = {name: (moved[name].before, moved[name].after)[host.other] for name in names}
+        label = first_few([f"{name} {version}" if version else f"no {name}" for name, version in pins.items()], 3)
+        return self._experiments.sides[host].pinning(pins, label)
+
+    def _flips_sentence(self, host: Side, what: str) -> str:
+        own, donor = self._experiments.name(host), self._experiments.name(host.other)
+        return f"With only {what} taken from {donor}, {own} behaves as that build does."

@@ -1,0 +1,278 @@
+"""The whole flow, for `bisect run` and the nightly check alike: the window, the boundary, the nightlies, the cause."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self, TypeVar
+
+from bisector.envs.environments import Environments, EnvSpec
+from bisector.model.build import Build, BuildSpec, Candidate
+from bisector.model.cancel import Cancel
+from bisector.model.errors import CancelledError, MachineError, UnusableBuildError
+from bisector.model.events import Listener, Notes
+from bisector.model.result import BuildRef, Direction, Level, MachineInfo, NewestCheck, ReproInfo, Result
+from bisector.model.settings import Settings
+from bisector.oracle import Confirmation, Criterion, Finding, Oracle, bisect
+from bisector.repro import Repro
+from bisector.results.builder import ResultBuilder
+from bisector.results.by_hand import describe_repro, pip_line
+from bisector.runner.inputs import Inputs, local_requirements_digest
+from bisector.runner.resources import Resources, check_confinement
+from bisector.runner.runner import ReproRunner, Requests
+from bisector.store import Facts, Runs
+from bisector.timelines.builds import BuildTimeline
+from bisector.timelines.descent import descend, has_nightlies_within, without_false_neighbours
+from bisector.timelines.ends import find_one
+from bisector.timelines.finder import Finder, NoSuchBuildError, Purpose, find_builds
+from bisector.timelines.plan import Plan, make_plan
+from bisector.timelines.walk_back import walk_back
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Options:
+    depth: Level = "commit"
+    confirmation: Confirmation = field(default_factory=Confirmation)
+    budget: float | None = None  # seconds
+    skip: tuple[BuildSpec, ...] = ()
+    fresh: bool = False  # ignore stored observations
+    out: Path | None = None
+    prefetch: bool = True
+    check_newest: bool = False  # also run the newest build, for a report that will be posted
+    command: str | None = None  # how to repeat the search
+
+
+def run(
+    repro: Repro, options: Options, opening: AbstractContextManager[Resources], settings: Settings, listener: Listener
+) -> tuple[Result, Path]:
+    """The result, and the folder with its reports. Trouble with the machine is a result too: `environment`."""
+    notes = Notes(listener)
+    builder = ResultBuilder(repro, notes, settings, options.out, options.command)
+    try:
+        with opening as resources:
+            builder.folder.mkdir(parents=True, exist_ok=True)  # an --out that cannot be written fails early
+            try:
+                _run(resources, repro, options, notes, builder)
+            except MachineError as error:
+                builder.stopped(error)
+            return builder.save(Runs(resources.home.database)), builder.folder
+    except (MachineError, OSError) as error:  # the database, the disk or the runtime cannot be used at all
+        builder = ResultBuilder(repro, Notes(listener), settings, options.out, options.command)
+        builder.stopped(MachineError.from_os_error(error) if isinstance(error, OSError) else error)
+        with suppress(OSError, MachineError):
+            builder.save(None)
+        return builder.redacted(), builder.folder
+
+
+def _run(resources: Resources, repro: Repro, options: Options, notes: Notes, builder: ResultBuilder) -> None:
+    plan, finder = look_up(resources, repro, notes, lambda finder: make_plan(finder, repro, options.skip))
+    with Bisection(resources, repro, options, finder, plan.builds[0]) as bisection:
+        builder.update(repro=bisection.repro_info)
+        for sentence in bisection.describe(plan):
+            resources.home.note(sentence)
+        try:
+            with bisection.cancel.after(options.budget):
+                bisection.conclude(bisection.search(plan), builder)
+        finally:
+            builder.take_runs(bisection.oracle)
+
+
+def look_up(
+    resources: Resources, repro: Repro, notes: Notes, look: Callable[[Finder], T], purpose: Purpose = "search"
+) -> tuple[T, Finder]:
+    """The first step: choose the device, and find builds that can run on it."""
+    check_confinement(repro, resources.executor.runtime_name, resources.home.settings.runtime, notes)
+    return find_builds(look, resources.torch, resources.executor, repro, notes, purpose)
+
+
+class Bisection:
+    """Puts the parts together for one repro, and takes the steps. No part is given this object."""
+
+    def __init__(
+        self,
+        resources: Resources,
+        repro: Repro,
+        options: Options,
+        finder: Finder,
+        oldest: Build,
+        control: Build | None = None,
+    ) -> None:
+        """`oldest` is the window's oldest build, as far as that is known. `control` is said to pass."""
+        home, executor, project, notes = resources.home, resources.executor, finder.project, finder.notes
+        self._home, self._executor, self._project, self._notes = home, executor, project, notes
+        self._repro, self._options, self._finder = repro, options, finder
+        self._device = finder.targets.device
+        self._pinned = {at: find_one(finder, stage.torch) for at, stage in enumerate(repro.stages) if stage.torch}
+        if repro.variant and repro.variant not in (oldest.variant, "cpu"):
+            notes.fall_back(f"The index has no {repro.variant} wheels, so only its default ones are tested.")
+        spec = EnvSpec(_requirements(repro), project.undeclared_needs(oldest), local_requirements_digest(repro))
+        self._environments = Environments(project, spec, executor.interpreter, home.wheels, home.resolver, home.locks)
+        inputs = Inputs(repro, self._device, executor.accelerators.identity, Facts(home.database, "inputs"))
+        self.cancel = Cancel()  # raised when the budget runs out
+        self.requests = Requests(repro, self._device, self._pinned, self._environments, inputs)
+        self._runner = ReproRunner(
+            self.requests,
+            executor,
+            resources.pool,
+            home.database,
+            home.listener,
+            self.cancel,
+            may_prefetch=lambda: options.prefetch and home.pruner.has_room_to_spare(),
+        )
+        self.oracle = Oracle(
+            self._runner,
+            Criterion(repro.expect, metric=repro.metric),
+            notes,
+            timeout=repro.timeout,
+            confirmation=options.confirmation,
+            flaky=repro.flaky,
+            reuse=not options.fresh,
+            control=Candidate(control) if control else None,
+        )
+        self._closing = ExitStack()
+        self._closing.callback(self._runner.close)
+        self._closing.enter_context(resources.pool.stop.waking(self.cancel.set))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    def search(self, plan: Plan) -> Finding:
+        if plan.timeline is None:
+            finding = walk_back(self.oracle, self._finder, self._repro, plan.builds[0], self._options.skip)
+        else:
+            finding = bisect(self.oracle, plan.timeline, plan.direction)
+        # An end that the index lists but refuses is gone, which is no fault of the repro or the build.
+        for end in finding.ends if finding.reason == "end_unusable" else ():
+            for gone in (run.observation for run in self.oracle.runs(end) if run.observation.gone):
+                remedy = self._finder.remedy(nightly=end.build.date is not None)
+                raise NoSuchBuildError(f"{end.label} is gone: {gone.detail}. Move that end. {remedy}")
+        return finding
+
+    def search_between(self, older: Build, newer: Build, direction: Direction) -> Finding:
+        return bisect(self.oracle, BuildTimeline(self._finder, older, newer, self._options.skip), direction)
+
+    def conclude(self, finding: Finding, builder: ResultBuilder) -> Finding:
+        """Go as deep as was asked and the evidence allows. Returns the last finding, which `builder` has taken."""
+        depth = self._options.depth
+        builder.update(repro=self.repro_info)
+        if has_nightlies_within(finding) and depth != "release":
+            self._announce(without_false_neighbours(self.oracle, finding), builder)
+            finding = descend(self.oracle, finding, self._notes)
+        finding = without_false_neighbours(self.oracle, finding)
+        # Only two nightlies or two patch releases are near enough for one's Python to run on the other's binaries.
+        while depth == "commit" and finding.status == "found" and not has_nightlies_within(finding):
+            self._announce(finding, builder)
+            explained, finding = finding, self._explain(finding, builder)
+            if finding.span == explained.span:
+                self._notes.keep(finding.notes)
+                break
+            builder.update(cause=None, culprit=None, suspects=[])
+        else:
+            self._take(finding, builder)
+        if self._options.check_newest and finding.span:
+            with self._optional("The run on the newest build"):
+                builder.update(newest=self._check_newest())
+        builder.take_runs(self.oracle)
+        return finding
+
+    @property
+    def repro_info(self) -> ReproInfo:
+        return describe_repro(self._repro, self._device, self._pinned)
+
+    def describe(self, plan: Plan) -> list[str]:
+        device = self._executor.accelerators.identity if self._device == "cuda" else "the CPU"
+        return [plan.sentence, plan.choices(device, self._executor.runtime_name), plan.cost(*self.downloads(plan))]
+
+    def downloads(self, plan: Plan) -> tuple[int, int | None]:
+        """How many wheels, and how many bytes."""
+        wheels, newest = self._home.wheels, plan.builds[-1]
+        count = plan.downloads(
+            lambda each: wheels.has(each.wheel), lambda each: bool(self.oracle.runs(Candidate(each)))
+        )
+        size = wheels.size(newest.wheel, self._project.index_of(newest)) if count and newest.wheel else None
+        return count, size * count if size else None
+
+    def wheels_of(self, candidates: Sequence[Candidate]) -> list[str]:
+        """By SHA-256, with those that they pin and only the index has."""
+        return [wheel.sha256 for lock in self.requests.locks(candidates) for wheel in lock.wheels]
+
+    def _explain(self, finding: Finding, builder: ResultBuilder) -> Finding:
+        """Name the cause. Returns another finding if that cause does not explain the bad end."""
+        from bisector.cause import CauseSearch
+        from bisector.git.repository import Repository
+
+        def repository(source: str) -> Repository:
+            return Repository(source, self._home.layout.clones, self._home.database, self.cancel)
+
+        with self._optional("The search for the commit"), ExitStack() as stack:
+            search = CauseSearch(
+                finding, self.oracle, self._project, self._environments, repository, self._notes, self.cancel, stack
+            )
+            try:
+                search.run()
+            finally:
+                builder.take_cause(search.fields(), search.commits)
+            with self._optional("The check of the cause against the bad end"):
+                return search.checked_against_the_bad_end()
+        return finding
+
+    def _check_newest(self) -> NewestCheck:
+        try:
+            newest = find_one(self._finder, BuildSpec())
+        except MachineError:
+            newest = find_one(self._finder, self._finder.latest(nightly=False))
+        return NewestCheck(version=newest.version, verdict=self.oracle.verdict(Candidate(newest)))
+
+    def _take(self, finding: Finding, builder: ResultBuilder) -> None:
+        builder.take_finding(finding, self.oracle, self._ref)
+        builder.update(machine=self._machine((finding.boundary or finding.ends)[1]))
+        if finding.boundary:
+            holder = f"the boundary {self._repro.path} {self._repro.variant} {self._repro.python}"
+            self._home.pruner.keep(holder, f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
+
+    def _announce(self, finding: Finding, builder: ResultBuilder) -> None:
+        self._take(finding, builder)
+        builder.take_runs(self.oracle)
+        self._home.note(builder.save(Runs(self._home.database)).message)
+
+    def _ref(self, build: Build) -> BuildRef:
+        facts = self._home.wheels.facts(build.wheel) if build.wheel else None
+        # What a nightly records is not its commit on main; only the repository can tell that.
+        commit = facts.git_version if facts and build.date is None else None
+        install = pip_line(build, self._project, self._repro.requirements)
+        return BuildRef(version=build.version, date=build.date, commit=commit, install=install)
+
+    def _machine(self, candidate: Candidate) -> MachineInfo:
+        build, collect_env = candidate.build, None
+        with suppress(CancelledError, MachineError, UnusableBuildError):
+            collect_env = self._runner.describe(candidate)
+        return MachineInfo(
+            runtime=self._executor.runtime_name,
+            device=self._device,
+            variant=build.variant,
+            python=build.python,
+            image=self._executor.interpreter(build.python).image,
+            collect_env=collect_env,
+        )
+
+    @contextmanager
+    def _optional(self, what: str) -> Iterator[None]:
+        """A failure here never costs the answer that is already known."""
+        try:
+            yield
+        except CancelledError:
+            self._notes.add(f"{what} stopped, because the budget ran out.")
+        except (MachineError, UnusableBuildError, OSError) as error:
+            self._notes.add(f"{what} stopped: {error}")
+
+
+def _requirements(repro: Repro) -> tuple[str, ...]:
+    """With what the repro plainly needs and may not have listed."""
+    runs_pytest = any(re.search(r"(?<!\S)pytest(?!\S)", stage.command or "") for stage in repro.stages)
+    return (*repro.requirements, *["pip"] * bool(repro.setup), *["pytest"] * runs_pytest)

@@ -1,0 +1,90 @@
+"""Read a repository. What a hash stands for never changes, so all but the files' text is remembered."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from bisector.git.clones import Clone, open_clone
+from bisector.git.command import Git, RepositoryError
+from bisector.git.history import Commit, Edit, History
+from bisector.model.cancel import Cancel
+from bisector.store import Database, Facts
+
+_DEPTHS = (64, 512, 4096, 2**31 - 1)  # a night of PyTorch has about 40 commits, and a release 4,000
+_FILE_MODES, _SUBMODULE_MODE = ("100644", "100755"), "160000"
+
+
+class Repository:
+    """Any method may raise RepositoryError."""
+
+    def __init__(self, source: str, clones: Path, database: Database, cancel: Cancel) -> None:
+        self.source = source
+        self._clones = clones
+        self._cancel = cancel
+        self._known = Facts(database, "git")
+
+    def message(self, sha: str) -> str:
+        if self._known.get(sha) is None:
+            raw = self._clone.read(lambda git: git.objects([sha]), [sha], depths=(1,))[sha]
+            self._known.put(sha, _commit(sha, raw, {}).message)
+        return str(self._known.get(sha))
+
+    def history(self, old: str, new: str, *, with_edits: bool = True) -> History:
+        if old == new:
+            return History(ends=(old, new), start=old, detour={}, commits=[])
+        key = f"{old}..{new}" + ("" if with_edits else " messages")
+        if known := self._known.get(key):
+            return History.model_validate(known)
+        history = self._clone.read(lambda git: _read_history(git, old, new, with_edits), [old, new], _DEPTHS)
+        self._known.put(key, history.model_dump())
+        return history
+
+    def files(self, blobs: Collection[str]) -> dict[str, bytes]:
+        return self._clone.read(lambda git: git.objects(blobs), blobs) if blobs else {}
+
+    @cached_property
+    def _clone(self) -> Clone:
+        return open_clone(self.source, self._clones, self._cancel)
+
+
+def github_home(source: str) -> str | None:
+    found = re.search(r"[/@]github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$", source)
+    return f"https://github.com/{found[1]}" if found else None
+
+
+def _read_history(git: Git, old: str, new: str, with_edits: bool) -> History:
+    git.objects([old, new])
+    lines = git.run("rev-list", "--first-parent", "--reverse", "--parents", f"{old}..{new}").decode().splitlines()
+    pairs = [line.split()[:2] for line in lines]
+    if any(len(pair) < 2 for pair in pairs):  # a shallow clone's last commit has no parent
+        raise RepositoryError(f"it holds no unbroken line of commits from {old[:12]} to {new[:12]}")
+    start = pairs[0][1] if pairs else new
+    edits = dict(_read_edits(git, [[start, old], *pairs])) if with_edits else {}
+    commits = [_commit(sha, raw, edits.get(sha, {})) for sha, raw in git.objects(sha for sha, _ in pairs).items()]
+    return History(ends=(old, new), start=start, detour=edits.get(start, {}), commits=commits)
+
+
+def _read_edits(git: Git, pairs: Sequence[Sequence[str]]) -> Iterator[tuple[str, dict[str, Edit]]]:
+    """For each commit and the one to compare it with. A rename is a deletion and an addition, and needs no blob."""
+    options = ("-r", "-z", "--raw", "--always", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
+    output = git.run("diff-tree", "--stdin", *options, lines=map(" ".join, pairs))
+    words = output.decode(errors="replace").split("\0")[-2::-1]
+    while words:
+        sha, edits = words.pop(), {}
+        while words and words[-1].startswith(":"):
+            old_mode, new_mode, old, new, _ = words.pop()[1:].split()
+            edits[words.pop()] = Edit(
+                old=old if old_mode in _FILE_MODES else None,
+                new=new if new_mode in _FILE_MODES else None,
+                is_submodule=_SUBMODULE_MODE in (old_mode, new_mode),
+            )
+        yield sha, edits
+
+
+def _commit(sha: str, raw: bytes, edits: dict[str, Edit]) -> Commit:
+    headers, _, message = raw.decode(errors="replace").partition("\n\n")
+    author = re.search(r"^author ([^<\n]*)", headers, re.MULTILINE)
+    time = re.search(r"^committer .*> (\d+)", headers, re.MULTILINE)
+    name = author[1].strip() if author else ""
+    return Commit(sha=sha, author=name, message=message, time=int(time[1]) if time else 0, edits=edits)

@@ -1,1 +1,0 @@
-"""From observations to verdicts, and the loop that runs a search."""

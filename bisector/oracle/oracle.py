@@ -1,0 +1,291 @@
+"""What a candidate does, and whether two candidates differ: the one place that says how many runs prove it."""
+
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from bisector.model.build import Candidate
+from bisector.model.errors import CancelledError
+from bisector.model.events import Notes, Window
+from bisector.model.failure import Failure
+from bisector.model.observation import Run, Verdict
+from bisector.model.result import Direction
+from bisector.oracle.criterion import Criterion, commonest_failure
+from bisector.oracle.runs import Runner, TrustedRuns
+from bisector.oracle.timeline import Finding, Span, Timeline
+from bisector.search import Ask, Conclusion, MetricGoal, Probe, Problem, best_so_far, next_step
+from bisector.search.ends import FAILING_END_TRIES, FLAKY_FAILING_END_TRIES
+
+_RUNS_OF_A_FLAKY_PASS = 12
+_RUNS_OF_A_STEADY_PASS = 3
+_RUNS_OF_A_METRIC = 3
+_LEAD, _LEAD_PER_STRAY, _MOST_STRAYS, _MOST_PAIRS = 10, 4, 2, 120
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """How many more runs each side of a boundary gets, once it is chosen."""
+
+    passing: int = Problem.confirm_passing
+    failing: int = Problem.confirm_failing
+
+    @staticmethod
+    def of(runs: int | None) -> "Confirmation":
+        return Confirmation() if runs is None else Confirmation(runs, runs)
+
+    @staticmethod
+    def every_night() -> "Confirmation":
+        """A check that runs every night has many chances to err."""
+        return Confirmation(5, 3)
+
+
+class Oracle:
+    def __init__(
+        self,
+        runner: Runner,
+        criterion: Criterion,
+        notes: Notes,
+        *,
+        timeout: float,
+        confirmation: Confirmation | None = None,
+        flaky: bool = False,
+        reuse: bool = True,
+        control: Candidate | None = None,
+    ) -> None:
+        """`control` is said to pass. It stands in for a control run until a candidate has been seen to."""
+        self.jobs = runner.jobs
+        self._runner = runner
+        self._given = criterion
+        self._notes = notes
+        self._confirmation = confirmation or Confirmation()
+        self._may_be_flaky = flaky
+        self._control = control
+        self._bad_end: Candidate | None = None
+        self._learned: tuple[object, Criterion] = ((), criterion)
+        self._runs = TrustedRuns(runner, lambda: self.criterion, timeout, notes, reuse=reuse and not criterion.metric)
+
+    @property
+    def criterion(self) -> Criterion:
+        """Without `expect`, the failure sought is the bad end's."""
+        if self._bad_end is None or self._given.metric:
+            return self._given
+        runs = self._runs.of(self._bad_end)
+        if self._learned[0] != (state := (self._given, [run.id for run in runs])):
+            seen = [run.observation for run in runs]
+            if self._given.expect:
+                # A build that cannot be imported is untestable, unless that is the very bug of the bad end.
+                learned = replace(self._given, at_import=not any(each.outcome == "failed" for each in seen))
+            else:
+                learned = replace(self._given, learned=commonest_failure(seen))
+            self._learned = state, learned
+        return self._learned[1]
+
+    @property
+    def is_flaky(self) -> bool:
+        """It was said to be, or one candidate has both passed and failed."""
+        if self._may_be_flaky or self._given.metric:
+            return self._may_be_flaky
+        seen = {(run.candidate, self.verdict_of(run)) for run in self._runs.all()}
+        return any(verdict == "pass" and (candidate, "fail") in seen for candidate, verdict in seen)
+
+    def assume_flaky(self) -> None:
+        """For evidence from outside this search, such as earlier nights."""
+        self._may_be_flaky = True
+
+    def seek_failure_of(self, bad_end: Candidate) -> None:
+        """Only the first call counts."""
+        self._bad_end = self._bad_end or bad_end
+
+    def seek_any_failure_of(self, bad_end: Candidate) -> None:
+        """As above, but a repro's `expect` and `metric` do not hide another failure."""
+        self._given = replace(self._given, metric=None)
+        failed = [run.observation for run in self.runs(bad_end) if run.observation.outcome == "failed"]
+        if not any(map(self._given.is_expected, failed)):
+            self._given = replace(self._given, expect=())
+        self.seek_failure_of(bad_end)
+
+    def all_runs(self) -> list[Run]:
+        return self._runs.all()
+
+    def runs(self, candidate: Candidate) -> list[Run]:
+        return self._runs.of(candidate)
+
+    def verdict_of(self, run: Run) -> Verdict:
+        return self.criterion.verdict(run.observation)
+
+    def failures(self, candidate: Candidate) -> list[Failure]:
+        """The failure that is sought, from each run that showed it."""
+        return list(filter(None, (self.criterion.sought_in(run.observation) for run in self.runs(candidate))))
+
+    def observe(
+        self, candidates: Sequence[Candidate], upcoming: Sequence[Candidate] = (), host: str | None = None
+    ) -> list[Run]:
+        """One new, trusted run of each."""
+        return self._runs.add(candidates, upcoming, self._control, host, is_steady=not self.is_flaky)
+
+    def verdict(self, candidate: Candidate) -> Verdict:
+        """From stored runs, or from as few new ones as the kind of bug allows."""
+        while True:
+            verdicts = Counter(map(self.verdict_of, self.runs(candidate)))
+            if self.criterion.metric:
+                if verdicts.total() >= _RUNS_OF_A_METRIC or verdicts["unusable"]:
+                    return verdicts.most_common(1)[0][0]
+            elif verdicts["fail"]:
+                return "fail"
+            elif verdicts["pass"] >= (_RUNS_OF_A_FLAKY_PASS if self.is_flaky else 1):
+                return "pass"
+            elif verdicts.total() > 2 * verdicts["pass"]:
+                return "other_failure" if verdicts["other_failure"] else "unusable"
+            self.observe([candidate])
+
+    def firm_verdict(self, candidate: Candidate) -> Verdict:
+        """For one that should fail, or whose pass the answer rests on: it is tried as often as a bad end."""
+        while (verdict := self.verdict(candidate)) == "pass" and len(self.runs(candidate)) < FAILING_END_TRIES:
+            self.observe([candidate])
+        return verdict
+
+    def passes_repeatedly(self, candidate: Candidate) -> bool:
+        """Whether a few runs all pass. It gets them all if one fails, so that a flaky one shows as such."""
+        while len(runs := self.runs(candidate)) < _RUNS_OF_A_STEADY_PASS:
+            if any(run.observation.outcome == "unusable" for run in runs):
+                break
+            self.observe([candidate])
+        return all(run.observation.outcome == "passed" for run in self.runs(candidate))
+
+    def shows(
+        self, candidate: Candidate, is_sought: Callable[[Failure], bool], times: int, tries: int | None = None
+    ) -> bool:
+        """Whether it fails that way so many times, before even a rare failure would have."""
+        tries = tries or (FLAKY_FAILING_END_TRIES if self.is_flaky else FAILING_END_TRIES)
+        while True:
+            seen = [run.observation for run in self.runs(candidate)]
+            if sum(each.outcome == "failed" and any(map(is_sought, each.failures)) for each in seen) >= times:
+                return True
+            if len(seen) >= tries or any(each.outcome == "unusable" for each in seen):
+                return False
+            self.observe([candidate])
+
+    def fails_more_often(self, passing: Candidate, failing: Candidate) -> bool:
+        """For a failure that comes and goes: whether new runs of the two in turn show that only one has it.
+
+        Were they alike, each failure would fall on either side as a coin does, whatever its rate: under 1 in 500 gets
+        through.
+        """
+        fails: Counter[Candidate] = Counter()
+        for _ in range(_MOST_PAIRS):
+            fails.update(run.candidate for run in self.observe([passing, failing]) if self.verdict_of(run) == "fail")
+            if fails[passing] > _MOST_STRAYS:
+                return False
+            if fails[failing] >= _LEAD + _LEAD_PER_STRAY * fails[passing]:
+                return True
+        return False
+
+    def confirm(self, before: Candidate, after: Candidate, direction: Direction) -> Finding:
+        """Whether the behaviour changes between these two, on the evidence that a boundary needs."""
+        return self.narrow(Timeline([before, after]), direction)
+
+    def narrow(self, timeline: Timeline, direction: Direction, window: Span | None = None) -> Finding:
+        """Run until a boundary is confirmed, or the ends are not as was said. A cancel gives the range so far."""
+        first, last = window = window or (0, len(timeline) - 1)
+        timeline.load(window)
+        passing, failing = (timeline[at] for at in (window if direction == "regression" else window[::-1]))
+        self._control = self._control or passing
+        self.seek_failure_of(failing)
+        while True:
+            step = next_step(*self._state(timeline, direction, window))
+            if isinstance(step, Conclusion):
+                finding = _finding(step, timeline, direction, window)
+                # The answer may rest on stored runs of a wheel that has since been replaced under its name.
+                if not self._runs.forget_replaced(finding.boundary or finding.ends):
+                    break
+                continue
+            try:
+                if not timeline.load([first + at for at in (*step.positions, *step.likely_next)]):
+                    self._take_step(step, timeline.candidates[first : last + 1], direction)
+            except CancelledError:
+                finding = _finding(best_so_far(*self._state(timeline, direction, window)), timeline, direction, window)
+                break
+        if finding.levels and finding.span and self._given.cut is None:
+            self._given = replace(self._given, cut=statistics.fmean(finding.levels))
+        return finding
+
+    def overturns_stored(self, ends: Sequence[Candidate]) -> bool:
+        """Rule 1: ends that only stored runs speak for are run now. If that disagrees, no stored run counts."""
+        for end in dict.fromkeys(ends):
+            stored = {self.verdict_of(run) for run in self.runs(end)}
+            if stored and all(run.stored for run in self.runs(end)):
+                (fresh,) = self.observe([end])
+                if self.verdict_of(fresh) not in stored:
+                    self._notes.add(f"{end.label} no longer does what its stored runs say, so none of them is reused.")
+                    self._runs.discard(lambda run: False)
+                    return True
+        return False
+
+    def with_same_dependencies(
+        self, before: Candidate, after: Candidate
+    ) -> tuple[tuple[Candidate, Candidate], list[str]]:
+        return self._runner.with_same_dependencies(before, after)
+
+    def redo_setup(self, candidates: Sequence[Candidate]) -> None:
+        self._runs.redo_setup(candidates)
+
+    def start_over(self) -> None:
+        self._runs.discard(lambda run: True)
+
+    def _take_step(self, step: Ask, candidates: Sequence[Candidate], direction: Direction) -> None:
+        labels = tuple(candidate.label for candidate in candidates)
+        self._notes.listener(Window(labels, step.low, step.high, step.steps_left))
+        before, after, host = candidates[step.low], candidates[step.high], None
+        self._runner.focus(before, after, is_final=step.purpose == "confirm")
+        if step.purpose == "confirm":  # where the failure was seen, so that a faulty host fails both sides
+            failed = [
+                run for run in self.runs(after if direction == "regression" else before) if run.observation.failures
+            ]
+            host = failed[0].observation.host if failed else None
+        self.observe([candidates[at] for at in step.positions], [candidates[at] for at in step.likely_next], host)
+
+    def _state(self, timeline: Timeline, direction: Direction, window: Span) -> tuple[Problem, list[Probe]]:
+        first, last = window
+        candidates = timeline.candidates[first : last + 1]
+        for candidate in candidates:
+            self.runs(candidate)  # a stored pass can void another candidate's timeouts
+        placed = [(run, at) for at, candidate in enumerate(candidates) for run in self.runs(candidate)]
+        placed.sort(key=lambda pair: pair[0].id)
+        criterion, probes = self.criterion, []
+        for run, at in placed:
+            value = criterion.value(run.observation)
+            probes.append(Probe(at, criterion.verdict(run.observation) if value is None else "pass", value))
+        times = [run.observation.seconds for run, _ in placed if run.observation.outcome != "unusable"]
+        closed = [at for at in range(first, last + 1) if timeline.is_absent(at) or timeline.why_excluded(at)]
+        problem = Problem(
+            size=len(candidates),
+            direction=direction,
+            flaky=self.is_flaky,
+            metric=MetricGoal(criterion.metric.worse, criterion.metric.threshold) if criterion.metric else None,
+            confirm_passing=self._confirmation.passing,
+            confirm_failing=self._confirmation.failing,
+            jobs=self.jobs,
+            excluded=frozenset(at - first for at in closed),
+            run_cost=max(statistics.fmean(times or [1.0]), 0.01),
+            install_costs={at: cost for at, each in enumerate(candidates) if (cost := self._runner.install_cost(each))},
+        )
+        return problem, probes
+
+
+def _finding(conclusion: Conclusion, timeline: Timeline, direction: Direction, window: Span) -> Finding:
+    first, (before, after) = window[0], (conclusion.before, conclusion.after)
+    labels = [candidate.label for candidate in timeline.candidates[first:]]
+    finding = Finding(
+        conclusion.status,
+        conclusion.reason,
+        direction,
+        timeline,
+        window,
+        None if before is None or after is None else (first + before, first + after),
+        conclusion.confidence,
+        conclusion.levels,
+        tuple(note.format(*labels) for note in conclusion.notes),
+    )
+    is_gap = finding.span and finding.span[1] - finding.span[0] > 1 and not finding.between
+    return replace(finding, status="found", reason=None) if is_gap and finding.reason == "untestable" else finding

@@ -1,0 +1,44 @@
+"""Run a repro on every build of a list, and see where its behaviour changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bisector.failure import same_failure
+from bisector.model.build import Candidate
+from bisector.model.observation import Run, Verdict
+from bisector.oracle.oracle import Oracle
+from bisector.oracle.runs import MachineFaultError
+
+
+@dataclass(frozen=True)
+class Scanned:
+    run: Run  # one that shows the verdict
+    verdict: Verdict
+    changed_from: Candidate | None  # the nearest testable build before it, if that behaves otherwise
+
+
+def scan(oracle: Oracle, candidates: Sequence[Candidate]) -> list[Scanned]:
+    pending, jobs = [candidate for candidate in candidates if not oracle.runs(candidate)], oracle.jobs
+    for start in range(0, len(pending), jobs):
+        try:
+            oracle.observe(pending[start : start + jobs], pending[start + jobs : start + 2 * jobs])
+        except MachineFaultError:
+            # A later build may pass, and can then serve as the control.
+            if start + jobs >= len(pending) or any(each.observation.outcome == "passed" for each in oracle.all_runs()):
+                raise
+    for candidate in candidates:
+        oracle.verdict(candidate)  # first of all, since a later pass can show an earlier timeout to be too short
+    rows: list[Scanned] = []
+    for candidate in candidates:
+        verdict = oracle.verdict(candidate)
+        run = next(each for each in reversed(oracle.runs(candidate)) if oracle.verdict_of(each) == verdict)
+        last = next((row for row in reversed(rows) if row.verdict != "unusable"), None)
+        has_changed = last and verdict != "unusable" and not _is_alike(last, run, verdict)
+        rows.append(Scanned(run, verdict, last.run.candidate if last and has_changed else None))
+    return rows
+
+
+def _is_alike(row: Scanned, run: Run, verdict: Verdict) -> bool:
+    ours, theirs = row.run.observation.failures, run.observation.failures
+    same = any(same_failure(one, other) for one in ours for other in theirs) or not (ours or theirs)
+    return row.verdict == verdict and same

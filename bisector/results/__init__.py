@@ -1,0 +1,1 @@
+"""From findings and runs to the `Result` and its folder."""

@@ -1,0 +1,144 @@
+"""The result of one bisection as it grows. Each level's answer is saved as soon as it is known."""
+
+import datetime as dt
+import os
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from bisector.failure import is_anonymous
+from bisector.model.build import Build
+from bisector.model.errors import MachineError
+from bisector.model.events import Notes
+from bisector.model.failure import Failure
+from bisector.model.redaction import Redactor
+from bisector.model.result import Boundary, BuildRef, MetricChange, Result
+from bisector.model.settings import Settings
+from bisector.oracle import Finding, Oracle
+from bisector.oracle.bisect import what_was_seen_beyond
+from bisector.oracle.runs import MachineFaultError
+from bisector.report import write_reports
+from bisector.repro import Repro
+from bisector.results.evidence import notes_on_runs, obstacles_of, probe_row, write_logs
+from bisector.results.sentences import verdict_sentence
+from bisector.store import Runs
+
+
+class ResultBuilder:
+    """Until it is given a finding, its result says that the machine stopped the search."""
+
+    def __init__(self, repro: Repro, notes: Notes, settings: Settings, out: Path | None, command: str | None) -> None:
+        started = dt.datetime.now(dt.UTC).replace(microsecond=0)
+        run_id = f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        self._result = Result(id=run_id, message="", status="environment", started=started, command=command)
+        self.folder = out or settings.run_dir(run_id)
+        self._repro = repro
+        self._notes = notes
+        self._started = time.monotonic()
+        self._on_the_answer: list[str] = []
+        self._on_the_runs: list[str] = []
+        self._logs: dict[int, dict[str, str]] = {}
+
+    def update(self, **fields: Any) -> None:
+        self._result = self._result.model_copy(update=fields)
+
+    def take_finding(self, finding: Finding, oracle: Oracle, ref: Callable[[Build], BuildRef]) -> None:
+        """As the answer. Two releases that were the answer before become the coarser one."""
+        sides, old, timeline = finding.boundary or finding.ends, self._result, finding.timeline
+        before, after = (ref(side.build) for side in sides)
+        metric, change = self._repro.metric, None
+        if metric and (levels := finding.levels):
+            change = MetricChange(name=metric.name, worse=metric.worse, before=levels[0], after=levels[1])
+        obstacles = obstacles_of(finding, oracle)
+        failure = next(reversed(oracle.failures(finding.sides(sides)[1])), None)
+        if change and finding.span:
+            words = f"went from {change.before:.4g} to {change.after:.4g}"
+            failure = Failure(kind="metric", type=change.name, message=words)
+        if failure is None and not finding.span:
+            failure = next(filter(None, (obstacle.failure for obstacle in obstacles)), None)
+        self._notes.keep(finding.notes)
+        self._on_the_answer = _notes_on(finding, oracle, failure)
+        releases = [each for each in (old.before, old.after) if each and each.date is None]
+        coarser = Boundary(before=releases[0], after=releases[1]) if len(releases) == 2 else old.coarser
+        searched = range(finding.window[0], finding.window[1] + 1)
+        self.update(
+            status=finding.status,
+            reason=finding.reason,
+            direction=finding.direction,
+            level="nightly" if before.date and after.date else "release",
+            before=before if finding.span else None,
+            after=after if finding.span else None,
+            untestable=[version for each in obstacles for version in each.versions] if finding.span else [],
+            unavailable=_missing_days(finding),
+            coarser=coarser if after.date else None,
+            confidence=finding.confidence,
+            failure=failure,
+            obstacles=obstacles,
+            timeline=[timeline[at].label for at in searched if not timeline.is_absent(at)],
+            metric=change,
+        )
+
+    def take_cause(self, fields: dict[str, Any], commits: Sequence[str | None]) -> None:
+        for ref, commit in zip((self._result.before, self._result.after), commits, strict=True):
+            assert ref
+            ref.commit = commit or ref.commit
+        self.update(**fields, level="commit" if fields["culprit"] else self._result.level)
+
+    def take_runs(self, oracle: Oracle) -> None:
+        runs, criterion = oracle.all_runs(), oracle.criterion
+        for run in runs:
+            if run.id not in self._logs:
+                self._logs[run.id] = write_logs(run, self.folder)
+        rows = [(run.candidate.experiment, probe_row(run, criterion, self._logs[run.id])) for run in runs]
+        self._on_the_runs = notes_on_runs(runs, self._repro.timeout)
+        self.update(
+            probes=[row for experiment, row in rows if not experiment],
+            experiments=[row for experiment, row in rows if experiment],
+        )
+
+    def stopped(self, error: MachineError) -> None:
+        if self._result.status != "environment":
+            self._notes.keep([f"The search could not go deeper: {error}"])
+            return
+        self.update(message=str(error))
+        if isinstance(error, MachineFaultError):
+            write_logs(error.run, self.folder)
+            self.update(failure=next(iter(error.run.observation.failures), None))
+
+    def redacted(self) -> Result:
+        """The one way out for a result."""
+        return Redactor(os.environ.get(name, "") for name in self._repro.secrets).model(self._result)
+
+    def save(self, runs: Runs | None) -> Result:
+        notes = [*self._on_the_runs, *self._on_the_answer]
+        self.update(notes=[*self._notes.kept, *notes], seconds=round(time.monotonic() - self._started, 1))
+        if self._result.status != "environment":
+            self.update(message=verdict_sentence(self._result, self._notes.fallbacks, str(self._repro.path)))
+        result = self.redacted()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if runs:
+            runs.save(result, self.folder)
+        write_reports(result, self.folder)
+        return result
+
+
+def _notes_on(finding: Finding, oracle: Oracle, failure: Failure | None) -> list[str]:
+    if finding.span is None:
+        return []
+    notes = [what_was_seen_beyond(oracle, finding)]
+    if failure and is_anonymous(failure) and not oracle.criterion.expect:
+        notes.append(
+            "Nothing identifies this failure, so another one would have been taken for it. Let the repro raise or "
+            "print what went wrong, and name that in `expect`."
+        )
+    return list(filter(None, notes))
+
+
+def _missing_days(finding: Finding) -> list[dt.date]:
+    first, last = (side.build.date for side in finding.boundary) if finding.boundary else (None, None)
+    if first is None or last is None:
+        return []
+    published = {finding.timeline[at].build.date for at in finding.between}
+    return [day for step in range(1, (last - first).days) if (day := first + dt.timedelta(days=step)) not in published]

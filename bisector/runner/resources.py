@@ -1,0 +1,67 @@
+"""What all the repros of one command share."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisector.model.errors import MachineError, UsageError
+from bisector.model.events import Listener, Notes
+from bisector.model.settings import Settings
+from bisector.projects.torch import Torch
+from bisector.repro import Repro
+from bisector.runner.home import Home
+from bisector.runner.local import LocalExecutor
+from bisector.runner.pool import WorkerPool
+from bisector.runner.request import Executor
+
+
+@dataclass(frozen=True)
+class Resources:
+    home: Home
+    executor: Executor
+    pool: WorkerPool
+    torch: Torch  # shared, so that each index page is read once
+
+
+@contextmanager
+def open_resources(
+    settings: Settings, listener: Listener, *, jobs: int | None = None, ray: str | None = None
+) -> Iterator[Resources]:
+    """When the block ends, however it ends, no process or container of ours is left."""
+    with ExitStack() as stack:
+        home = stack.enter_context(Home(settings, listener))
+        executor: Executor
+        if ray:
+            from bisector.runner.cluster import Cluster
+
+            executor = stack.enter_context(Cluster(ray, home))
+        else:
+            executor = LocalExecutor.in_home(home)
+        pool = WorkerPool(jobs or executor.slots or 1)
+        stack.callback(pool.close)
+        yield Resources(home, executor, pool, Torch(settings, home.http, home.wheels, home.note))
+
+
+def check_confinement(repro: Repro, runtime: str, asked_for: str, notes: Notes) -> None:
+    """Refuse a repro that the local runtime must not or cannot run, and say what it will not enforce."""
+    if runtime != "local":
+        return
+    if repro.untrusted and asked_for != "local":
+        raise MachineError(
+            f"{repro.path} holds a stranger's code (`untrusted: true`), so it runs only in a container, and no "
+            "Docker engine answers. Start one, or read the script and pass --runtime local."
+        )
+    if moved := [mount for mount in repro.mounts if Path(mount.target).resolve() != mount.source.resolve()]:
+        raise UsageError(
+            f"{repro.path}: the local runtime cannot show {moved[0].source} at {moved[0].target}. Write the mount "
+            "as its path alone, or use --runtime docker."
+        )
+    limits = {
+        "network: false": not repro.network,
+        "shm_size": repro.shm_size != Repro.shm_size,
+        "memory": repro.memory is not None,
+        "read-only mounts": bool(repro.mounts),
+    }
+    if unenforced := [name for name, is_set in limits.items() if is_set]:
+        notes.add(f"The local runtime cannot enforce: {', '.join(unenforced)}.")

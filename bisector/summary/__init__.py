@@ -1,1 +1,0 @@
-"""From findings and trials to the `Result` and its folder."""
