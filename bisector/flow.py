@@ -15,6 +15,7 @@ from bisector.model.events import Listener, Notes
 from bisector.model.result import BuildRef, Direction, Level, MachineInfo, NewestCheck, ReproInfo, Result
 from bisector.model.settings import Settings
 from bisector.oracle import Confirmation, Criterion, Finding, Oracle, bisect
+from bisector.report.text import first_few
 from bisector.repro import Repro
 from bisector.results.builder import ResultBuilder
 from bisector.results.by_hand import describe_repro, pip_line
@@ -111,6 +112,9 @@ class Bisection:
         spec = EnvSpec(_requirements(repro), project.undeclared_needs(oldest), local_requirements_digest(repro))
         self._environments = Environments(project, spec, executor.interpreter, home.wheels, home.resolver, home.locks)
         inputs = Inputs(repro, self._device, executor.accelerators.identity, Facts(home.database, "inputs"))
+        if inputs.changed:
+            what = "`setup` and all runs are" if repro.setup else "all runs are"
+            notes.add(f"{first_few(inputs.changed)} changed since this repro last ran, so {what} made anew.")
         self.cancel = Cancel()  # raised when the budget runs out
         self.requests = Requests(repro, self._device, self._pinned, self._environments, inputs)
         self._runner = ReproRunner(

@@ -37,8 +37,9 @@ class Inputs:
         self._generation: int = record["generation"]
         self._imported: dict[str, str] = record["imported"]
         self._named = {path: _state(path) for path in _named_files(repro)}
-        is_edited = any(_state(path) != state for path, state in self._imported.items())
-        if is_edited or any(record["named"].get(path, state) != state for path, state in self._named.items()):
+        self.changed = [path for path, state in self._imported.items() if _state(path) != state]
+        self.changed += [path for path, state in self._named.items() if record["named"].get(path, state) != state]
+        if self.changed:
             self.discard_stored()
 
     @property

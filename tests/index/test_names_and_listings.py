@@ -102,7 +102,7 @@ def test_yanked_releases_are_left_out_unless_named_and_the_later_build_wins(tmp_
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/index.html").write_text(json.dumps({"files": entries}))
     monkeypatch.setenv("PIP_INDEX_URL", tmp_path.as_uri())
-    releases, target = Releases(PackageIndex(Http())), Target("3.11", "default", LINUX)
+    releases, target = Releases(PackageIndex(Http()), "torch"), Target("3.11", "default", LINUX)
     first, last = releases.versions("default")
     assert (str(first), str(last)) == ("2.0.0", "2.10.0")
     assert releases.find(first, target).wheel.filename == "torch-2.0.0-2-py3-none-any.whl"
