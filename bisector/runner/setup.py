@@ -109,10 +109,15 @@ def _contents(layer: Layer) -> dict[str, str]:
         for path in sorted(root.rglob("*")):
             parts = path.relative_to(root).parts
             if path.is_file() and not {"__pycache__", ".git", "RECORD", "base.pth"} & set(parts):
-                with path.open("rb") as file:
-                    content = hashlib.file_digest(file, "sha256").hexdigest()
-                hashes.setdefault(parts[0], []).append(("/".join(parts), content))
+                hashes.setdefault(parts[0], []).append(("/".join(parts), _hash(path, layer.root)))
     return {name: digest(files) for name, files in hashes.items()}
+
+
+def _hash(path: Path, root: Path) -> str:
+    if path.stat().st_size < 2**16:  # an editable install writes the layer's own path into small files
+        return hashlib.sha256(path.read_bytes().replace(bytes(root), b"")).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, folder: Path) -> Job:

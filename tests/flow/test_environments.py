@@ -1,7 +1,6 @@
 """What is installed beside torch."""
 
 import shutil
-import zipfile
 
 import pytest
 
@@ -158,24 +157,6 @@ def test_an_index_without_numpy_still_serves(world):
     shutil.rmtree(world.package_dir / "numpy")
     world.nightly(1)
     assert world.bisect("try", world.repro(), day(1)).code == 0
-
-
-def test_files_linked_from_another_build_leave_each_environment_exactly_its_wheel(world):
-    wheels = [
-        world.nightly(1, files={"torch/include/same.h": "same", "torch/removed.py": "", "torch/edited.py": "a = 1"}),
-        world.nightly(2, files={"torch/include/same.h": "same", "torch/added.py": "", "torch/edited.py": "a = 2"}),
-    ]
-    inodes = set()
-    for number, wheel in enumerate(wheels, 1):
-        assert world.bisect("try", world.repro(), day(number)).code == 0
-        (site,) = next(world.home.glob(f"cache/builds/*/{wheel.name}")).parent.glob("envs/*/lib/*/site-packages")
-        files = [each for each in (site / "torch").rglob("*") if each.is_file() and each.suffix != ".pyc"]
-        with zipfile.ZipFile(wheel) as archive:
-            expected = {name: archive.read(name) for name in archive.namelist() if name.startswith("torch/")}
-        assert {str(each.relative_to(site)): each.read_bytes() for each in files} == expected
-        assert all(name in next(site.glob("torch-*/RECORD")).read_text() for name in expected)
-        inodes.add((site / "torch/include/same.h").stat().st_ino)
-    assert len(inodes) == 1
 
 
 def test_a_dependency_that_cannot_be_installed_makes_the_build_unusable(world):

@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from bisector.machine import Accelerators, Gpu
+from bisector.projects.torch.variants import why_unsuitable
 from tests.support.index_server import serving
 from tests.support.world import BUG, day, nightly_version
 
@@ -58,7 +59,7 @@ def cuda_nightly(world, number, work="pass", variant="cu126", broken=False):
 )
 def test_which_variants_suit_a_driver_and_a_gpu(variant, driver, capability, suits):
     gpus = Accelerators("nvidia", (Gpu("0", "some GPU", capability),), driver)
-    assert (gpus.unsuitable(variant) is None) is suits
+    assert (why_unsuitable(variant, gpus) is None) is suits
 
 
 def test_the_newest_variant_that_covers_the_window_and_suits_the_driver(world):
