@@ -43,6 +43,9 @@ def run(
     image: str | None = None,
     cache_size: str | None = None,
     on_event: Listener = ignore,
+    package: str | None = None,
+    torch: str | None = None,
+    repository: str | Path | None = None,
 ) -> Result:
     """Bisect a repro. The arguments mean what the flags of the same names mean.
 
@@ -52,7 +55,8 @@ def run(
     texts = [expect] if isinstance(expect, str) else expect
     what = {"good": good, "bad": bad, "expect": texts, "flaky": flaky, "timeout": timeout}
     how = {"nproc": nproc, "launcher": launcher, "device": device, "variant": variant, "python": python}
-    loaded = load_repro(repro, what | how)
+    which = {"package": package, "torch": torch, "repository": repository and str(repository)}
+    loaded = load_repro(repro, what | how | which)
     if depth not in ("release", "nightly", "commit") or (confirm or 0) < 0 or (jobs is not None and jobs < 1):
         raise UsageError("depth is release, nightly or commit; confirm is 0 or more; jobs is 1 or more.")
     try:

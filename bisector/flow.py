@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -27,6 +28,7 @@ from bisector.timelines.builds import BuildTimeline
 from bisector.timelines.descent import descend, has_nightlies_within, without_false_neighbours
 from bisector.timelines.ends import find_one
 from bisector.timelines.finder import Finder, NoSuchBuildError, Purpose, find_builds
+from bisector.timelines.held_torch import hold_torch
 from bisector.timelines.plan import Plan, make_plan
 from bisector.timelines.walk_back import walk_back
 
@@ -70,7 +72,7 @@ def run(
 
 def _run(resources: Resources, repro: Repro, options: Options, notes: Notes, builder: ResultBuilder) -> None:
     plan, finder = look_up(resources, repro, notes, lambda finder: make_plan(finder, repro, options.skip))
-    with Bisection(resources, repro, options, finder, plan.builds[0]) as bisection:
+    with Bisection(resources, repro, options, finder, plan.builds) as bisection:
         builder.update(repro=bisection.repro_info)
         for sentence in bisection.describe(plan):
             resources.home.note(sentence)
@@ -86,7 +88,12 @@ def look_up(
 ) -> tuple[T, Finder]:
     """The first step: choose the device, and find builds that can run on it."""
     check_confinement(repro, resources.executor.runtime_name, resources.home.settings.runtime, notes)
-    return find_builds(look, resources.torch, resources.executor, repro, notes, purpose)
+    first_python = None
+    if isinstance(repro.torch, BuildSpec):  # it has wheels for fewer Pythons than most packages
+        held = partial(find_one, spec=repro.torch)
+        torch, finder = find_builds(held, resources.torch, resources.executor, repro, notes, purpose)
+        first_python, repro = torch.python, replace(repro, device=finder.targets.device)
+    return find_builds(look, resources.project(repro.package), resources.executor, repro, notes, purpose, first_python)
 
 
 class Bisection:
@@ -98,19 +105,28 @@ class Bisection:
         repro: Repro,
         options: Options,
         finder: Finder,
-        oldest: Build,
+        builds: Sequence[Build],
         control: Build | None = None,
     ) -> None:
-        """`oldest` is the window's oldest build, as far as that is known. `control` is said to pass."""
+        """`builds` are those of the window, as far as that is known. `control` is said to pass."""
         home, executor, project, notes = resources.home, resources.executor, finder.project, finder.notes
         self._home, self._executor, self._project, self._notes = home, executor, project, notes
         self._repro, self._options, self._finder = repro, options, finder
         self._device = finder.targets.device
         self._pinned = {at: find_one(finder, stage.torch) for at, stage in enumerate(repro.stages) if stage.torch}
-        if repro.variant and repro.variant not in (oldest.variant, "cpu"):
+        self._held = hold_torch(repro, builds, finder, resources.torch, executor, home.wheels)
+        torch = self._held.build if self._held else min(builds, key=lambda build: build.public)
+        if torch and repro.variant and repro.variant not in (torch.variant, "cpu"):
             notes.fall_back(f"The index has no {repro.variant} wheels, so only its default ones are tested.")
-        spec = EnvSpec(_requirements(repro), project.undeclared_needs(oldest), local_requirements_digest(repro))
-        self._environments = Environments(project, spec, executor.interpreter, home.wheels, home.resolver, home.locks)
+        self._torch = resources.torch
+        needs = resources.torch.undeclared_needs(torch) if torch and torch.package == "torch" else ()
+        choice = (
+            f"{torch and torch.wheel and torch.wheel.filename} {self._device} {repro.variant}" if self._held else ""
+        )
+        spec = EnvSpec(_requirements(repro), needs, local_requirements_digest(repro), choice)
+        self._environments = Environments(
+            project, resources.torch, self._held, spec, executor.interpreter, home.wheels, home.resolver, home.locks
+        )
         inputs = Inputs(repro, self._device, executor.accelerators.identity, Facts(home.database, "inputs"))
         if inputs.changed:
             what = "`setup` and all runs are" if repro.setup else "all runs are"
@@ -169,8 +185,7 @@ class Bisection:
             self._announce(without_false_neighbours(self.oracle, finding), builder)
             finding = descend(self.oracle, finding, self._notes)
         finding = without_false_neighbours(self.oracle, finding)
-        # Only two nightlies or two patch releases are near enough for one's Python to run on the other's binaries.
-        while depth == "commit" and finding.status == "found" and not has_nightlies_within(finding):
+        while depth == "commit" and finding.status == "found" and self._can_be_mixed(finding):
             self._announce(finding, builder)
             explained, finding = finding, self._explain(finding, builder)
             if finding.span == explained.span:
@@ -211,7 +226,12 @@ class Bisection:
         from bisector.cause import CauseSearch
         from bisector.git.repository import Repository
 
-        def repository(source: str) -> Repository:
+        def repository(usual: str | None) -> Repository | None:
+            source = self._repro.repository or usual
+            if source is None and self._project is not self._torch:
+                self._notes.add(f"{self._project.name} names no repository. Give --repository to find the commit.")
+            if source is None or source == "none":
+                return None
             return Repository(source, self._home.layout.clones, self._home.database, self.cancel)
 
         with self._optional("The search for the commit"), ExitStack() as stack:
@@ -225,6 +245,10 @@ class Bisection:
             with self._optional("The check of the cause against the bad end"):
                 return search.checked_against_the_bad_end()
         return finding
+
+    def _can_be_mixed(self, finding: Finding) -> bool:
+        """Of torch, only two nightlies or two patch releases are near enough to run each other's Python."""
+        return self._project is not self._torch or not has_nightlies_within(finding)
 
     def _check_newest(self) -> NewestCheck:
         try:
@@ -249,7 +273,12 @@ class Bisection:
         facts = self._home.wheels.facts(build.wheel) if build.wheel else None
         # What a nightly records is not its commit on main; only the repository can tell that.
         commit = facts.git_version if facts and build.date is None else None
-        install = pip_line(build, self._project, self._repro.requirements)
+        if build.package == self._torch.name:
+            beside = self._torch.undeclared_needs(build)[: None if build.series == (2, 1) else 1]
+        else:
+            lock = self._environments.known(Candidate(build))
+            beside = (f"torch=={lock.torch.version}", "numpy") if lock and lock.torch else ()
+        install = pip_line(build, self._project, [*beside, *self._repro.requirements])
         return BuildRef(version=build.version, date=build.date, commit=commit, install=install)
 
     def _machine(self, candidate: Candidate) -> MachineInfo:

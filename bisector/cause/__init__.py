@@ -36,7 +36,7 @@ class CauseSearch:
         oracle: Oracle,
         project: Project,
         environments: Environments,
-        open_repository: Callable[[str], Repository],
+        open_repository: Callable[[str | None], Repository | None],
         notes: Notes,
         cancel: Cancel,
         stack: ExitStack,
@@ -54,8 +54,8 @@ class CauseSearch:
         packages = tuple(environments.contents(side, cancel).packages for side in finding.boundary)
         self._changes = Changes((old, new), packages, project.layout((old, new)))
         self._experiments = Experiments(oracle, finding.boundary, finding.direction, self._changes)
-        self._source = project.repository_source(new)
-        self._repository = open_repository(self._source) if self._source else None
+        self._repository = open_repository(project.repository_source(new))
+        self._source = self._repository.source if self._repository else None
         self._found = Explanation()
         self._history: History | None = None
         self.commits = self._commits_of_builds(None)
@@ -91,7 +91,7 @@ class CauseSearch:
     def fields(self) -> dict[str, Any]:
         """Those of the result."""
         found, changes, (old, new) = self._found, self._changes, self.commits
-        home = self._project.web_home(self._source)
+        home = self._project.web_home(self._source, changes.wheels[1])
         cause = Cause(
             kind=found.kind,
             summary=" ".join([found.summary, *found.remarks]),
@@ -118,7 +118,9 @@ class CauseSearch:
             old, new = self.commits = self._commits_of_builds(self._repository)
             if not (old and new):
                 unknown = self._builds[self.commits.index(None)].version
-                self._notes.add(f"{unknown} does not record its commit (git_version), so no commit can be named.")
+                self._notes.add(
+                    f"{unknown} does not record its commit (git_version), and none has its files: none is named."
+                )
                 return None
             self._history = self._repository.history(old, new)
             if not self._history.commits:

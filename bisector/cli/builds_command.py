@@ -12,6 +12,7 @@ from bisector.model.settings import Settings
 from bisector.model.units import format_size
 from bisector.report import progress
 from bisector.repro import Repro, parse_build_spec, parse_python, parse_variant
+from bisector.repro.values import parse_package
 from bisector.runner.resources import open_resources
 from bisector.timelines.ends import everything, parse_selection, select
 from bisector.timelines.finder import Finder
@@ -22,6 +23,7 @@ from bisector.timelines.targets import choose_device
 @click.argument("window", metavar="[FROM..TO]", required=False)
 @click.option("--good", "--from", "first", metavar="BUILD", callback=parsed(parse_build_spec), help="One end.")
 @click.option("--bad", "--to", "last", metavar="BUILD", callback=parsed(parse_build_spec), help="The other end.")
+@click.option("--package", metavar="NAME", default="torch", callback=parsed(parse_package), help="Whose builds.")
 @click.option("--releases", is_flag=True, help="Without a window: list releases, not nightlies.")
 @click.option("--variant", metavar="NAME", callback=parsed(parse_variant), help="Which wheels: cpu, cu126, ...")
 @click.option("--python", metavar="3.X", callback=parsed(parse_python), help="The interpreter's version.")
@@ -31,6 +33,7 @@ def command(
     window: str | None,
     first: BuildSpec | None,
     last: BuildSpec | None,
+    package: str,
     releases: bool,
     variant: str | None,
     python: str | None,
@@ -39,12 +42,12 @@ def command(
 ) -> None:
     """List the builds in a window, and which are cached. Without a window, all that the index lists."""
     ends = (first or BuildSpec(), last or BuildSpec()) if first or last else None
-    selection = parse_selection(window) if window else ends
-    wanted = Repro(Path("REPRO"), "this list", (), variant=variant, python=python)
+    selection = parse_selection(window, package) if window else ends
+    wanted = Repro(Path("REPRO"), "this list", (), variant=variant, python=python, package=package)
     with progress() as listener, open_resources(settings, listener) as resources:
         device = "cpu" if variant else choose_device(wanted, resources.executor)
-        finder = Finder(resources.torch, resources.executor, wanted, device, Notes(listener), "search")
-        nightly = not releases and settings.nightly_index != "none"
+        finder = Finder(resources.project(package), resources.executor, wanted, device, Notes(listener), "search")
+        nightly = not releases and finder.project.nightlies.index.name != "none"
         builds = select(finder, [selection]) if selection else everything(finder, nightly=nightly)
         cached = {build for build in builds if resources.home.wheels.has(build.wheel)}
     if as_json:

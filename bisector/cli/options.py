@@ -50,6 +50,8 @@ def parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Par
 
 
 run_settings = stacked(
+    click.option("--package", metavar="NAME", help="Search this package's builds, not torch's."),
+    click.option("--torch", metavar="BUILD|none", help="The torch that is held still meanwhile."),
     click.option("--nproc", metavar="N", help="How many ranks."),
     click.option("--launcher", metavar="torchrun|python", help="What starts the script."),
     click.option(

@@ -35,6 +35,7 @@ _NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, 
 @click.option("--good", metavar="BUILD", help="A build that passes: a version, a date, or latest.")
 @click.option("--bad", metavar="BUILD", help="A build that fails.")
 @run_settings
+@click.option("--repository", metavar="URL|DIR|none", help="The package's git repository.")
 @click.option("--depth", type=click.Choice(["release", "nightly", "commit"]), default="commit", help="How far to go.")
 @click.option("--confirm", type=click.IntRange(0, 100), metavar="N", help="More runs on each side of a boundary.")
 @click.option("--budget", metavar="DURATION", callback=parsed(parse_duration), help="Then stop with the range so far.")
@@ -115,7 +116,7 @@ def _show_plan(
     with progress() as listener, open_resources(settings, listener, ray=ray) as resources:
         notes = Notes(listener)
         plan, finder = flow.look_up(resources, repro, notes, lambda finder: make_plan(finder, repro, options.skip))
-        with Bisection(resources, repro, options, finder, plan.builds[0]) as bisection:
+        with Bisection(resources, repro, options, finder, plan.builds) as bisection:
             sentences, (downloads, size) = bisection.describe(plan), bisection.downloads(plan)
     if as_json:
         print_json(

@@ -49,7 +49,7 @@ def command(
 ) -> int:
     """Run REPRO on each BUILD: a version, a date, latest, or FROM..TO for every build in between."""
     repro = dataclasses.replace(load_repro(source, overrides), good=None)
-    selections = [parse_selection(name) for name in names]
+    selections = [parse_selection(name, repro.package) for name in names]
     if shell and (ray or as_json or len(selections) > 1 or len(selections[0]) > 1):
         raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray nor --json.")
     with ExitStack() as stack:
@@ -57,8 +57,7 @@ def command(
         resources = stack.enter_context(open_resources(settings, listener, jobs=jobs, ray=ray))
         notes = Notes(listener)
         builds, finder = look_up(resources, repro, notes, lambda finder: select(finder, selections), "try")
-        oldest = min(builds, key=lambda build: build.public)
-        bisection = stack.enter_context(Bisection(resources, repro, Options(fresh=fresh), finder, oldest))
+        bisection = stack.enter_context(Bisection(resources, repro, Options(fresh=fresh), finder, builds))
         if shell:
             assert isinstance(resources.executor, LocalExecutor)
             return _open_shell(bisection, resources.executor, Candidate(builds[0]), notes)

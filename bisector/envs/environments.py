@@ -3,21 +3,24 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Protocol
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from bisector.envs.interpreter import Interpreter
-from bisector.envs.lock import Lock, applicable, name_of, pin_line, supplied
+from bisector.envs.lock import Lock, applicable, name_of, pin_line, supplied, torch_wanted_by
 from bisector.envs.resolver import Resolver
 from bisector.index.catalog import Target
 from bisector.index.contents import WheelFacts, WheelFiles
+from bisector.index.indexes import Index
 from bisector.index.wheel_cache import WheelCache
 from bisector.model.build import Build, Candidate, Wheel
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
 from bisector.projects import Project
+from bisector.projects.torch import Torch
 from bisector.store import Facts
 
 
@@ -28,6 +31,12 @@ class EnvSpec:
     requirements: tuple[str, ...] = ()
     window_needs: tuple[str, ...] = ()  # of the window's oldest build, so that all its builds share one NumPy
     local_content: str = ""  # stands for the files that requirements name
+    torch: str = ""  # where another package is searched: says how its torch is chosen
+
+
+class TorchChoice(Protocol):
+    def for_build(self, build: Build, wanted: SpecifierSet, pin: str | None) -> Build:
+        """The torch for a build of another package, which asks for `wanted`."""
 
 
 class Environments:
@@ -36,13 +45,18 @@ class Environments:
     def __init__(
         self,
         project: Project,
+        torch: Torch,
+        held: TorchChoice | None,
         spec: EnvSpec,
         interpreter: Callable[[str], Interpreter],
         wheels: WheelCache,
         resolver: Resolver,
         known: Facts,
     ) -> None:
+        """Without `held`, torch is the package that is searched, or there is none."""
         self._project = project
+        self._torch = torch
+        self._held = held
         self._spec = spec
         self._interpreter = interpreter
         self._wheels = wheels
@@ -61,12 +75,15 @@ class Environments:
 
     def lock(self, candidate: Candidate, cancel: Cancel, leases: ExitStack) -> Lock:
         """Fetch the wheels, which stay in the cache for as long as `leases` is open, and resolve the rest."""
-        main = self._fetch(candidate.build, candidate.build.wheel, cancel, leases)
+        main = self._fetch(candidate.build, cancel, leases)
         record = self._known.get(self._key(candidate, main))
         if record is None:
             record = self._resolve(candidate, main, cancel, leases)
             self._known.put(self._key(candidate, main), record)
-        companions = [self._fetch(candidate.build, Wheel(**wheel), cancel, leases) for wheel in record["companions"]]
+        companions = [
+            self._wheels.fetch(Wheel(**wheel), self._index_of_torch(candidate.build, record), cancel, leases)
+            for wheel in record["companions"]
+        ]
         return self._lock(candidate, [main, *companions], record)
 
     def contents(self, candidate: Candidate, cancel: Cancel) -> Lock:
@@ -75,12 +92,18 @@ class Environments:
             return self.known(candidate) or self.lock(candidate, cancel, leases)
 
     def open_wheel(self, build: Build, cancel: Cancel, stack: ExitStack) -> WheelFiles:
-        return WheelFiles(self._wheels.layout.wheel(self._fetch(build, build.wheel, cancel, stack)), stack)
+        return WheelFiles(self._wheels.layout.wheel(self._fetch(build, cancel, stack)), stack)
 
     def hold(self, locks: Iterable[Lock], cancel: Cancel, leases: ExitStack) -> None:
         """Keep these from being pruned for as long as `leases` is open."""
         for wheel in (wheel for lock in locks for wheel in lock.wheels):
             leases.enter_context(self._wheels.layout.lease(wheel.sha256, cancel))
+
+    def content_key(self, candidate: Candidate, cancel: Cancel) -> str | None:
+        """The same for two candidates whose environments differ in nothing but the build's version."""
+        lock = self.contents(candidate, cancel)
+        others = [wheel.sha256 for wheel in lock.wheels[1:]]
+        return lock.main.content and digest(lock.main.content, others, lock.pins, lock.interpreter.identity)
 
     def forget_if_replaced(self, build: Build) -> bool:
         return build.wheel is not None and self._wheels.forget_if_replaced(build.wheel)
@@ -106,7 +129,7 @@ class Environments:
         if "://" in version:
             return True  # only the repro can ask for a URL, and it asked both builds for the same
         wanted = self._wanted(candidate, lock.wheels)
-        needs = supplied(self._project.undeclared_needs(candidate.build), wanted)
+        needs = supplied(self._needs(self._torch_of(candidate, lock.main)), wanted)
         left_out: dict[str, str | None] = dict.fromkeys(sorted({candidate.build.package, *lock.companion_names}))
         lines = [*map(str, wanted), *needs, pin_line(name, version)]
         try:
@@ -117,18 +140,25 @@ class Environments:
 
     def _resolve(self, candidate: Candidate, main: WheelFacts, cancel: Cancel, leases: ExitStack) -> dict[str, Any]:
         build, interpreter = candidate.build, self._interpreter(candidate.build.python)
-        companions = self._companions(candidate, self._wanted(candidate, [main]), cancel)
-        fetched = [self._fetch(build, wheel, cancel, leases) for wheel in companions.values()]
-        wanted = self._wanted(candidate, [main, *fetched])
+        torch = self._torch_of(candidate, main)
+        companions = {"torch": torch.wheel} if torch and torch.wheel and torch is not build else {}
+        index = self._torch.index_of(torch) if torch else self._project.index_of(build)
+
+        def wanted_so_far() -> list[Requirement]:
+            fetched = [self._wheels.fetch(wheel, index, cancel, leases) for wheel in companions.values()]
+            return self._wanted(candidate, [main, *fetched])
+
+        companions |= self._companions(candidate, torch, wanted_so_far(), cancel) if torch else {}
+        wanted = wanted_so_far()
         # Whatever asks for these names, they never come from the package index.
-        forced = {**dict(candidate.pins), **dict.fromkeys([build.package, *companions])}
-        own_source = self._project.index_of(build).dependency_source(build.variant)
+        forced = {**dict(candidate.pins), **dict.fromkeys(["torch", build.package, *companions])}
+        own_source = index.dependency_source((torch or build).variant)
         is_folder = bool(own_source) and "://" not in own_source[0]
         # The needs are a help and no law: where they conflict with what is asked for, they give way.
-        own_needs = self._project.undeclared_needs(build)
+        own_needs = self._needs(torch)
         attempts = [
             (needs, more)
-            for needs in ((*own_needs, *self._spec.window_needs), own_needs, ("numpy",), ())
+            for needs in ((*own_needs, *self._spec.window_needs), own_needs, ("numpy",) if torch else (), ())
             for more in ([own_source] if is_folder else [(), own_source])
         ]
         problems = []
@@ -139,37 +169,57 @@ class Environments:
             except UnusableBuildError as error:
                 problems.append(error)
                 continue
-            return {"companions": list(map(dataclasses.asdict, companions.values())), "lock": pins, "more": more}
+            wheels = list(map(dataclasses.asdict, companions.values()))
+            return {"companions": wheels, "lock": pins, "more": more, "nightly torch": bool(torch and torch.date)}
         raise UnusableBuildError(f"its dependencies cannot be resolved: {problems[0]}")
 
     def _wanted(self, candidate: Candidate, wheels: Sequence[WheelFacts]) -> list[Requirement]:
         interpreter, pins = self._interpreter(candidate.build.python), dict(candidate.pins)
+        asked = applicable(self._spec.requirements, interpreter, from_wheel=False)
+        extras = [extra for each in asked if name_of(each) == candidate.build.package for extra in each.extras]
         wanted = [
-            *applicable([line for wheel in wheels for line in wheel.requires], interpreter, from_wheel=True),
-            *applicable(self._spec.requirements, interpreter, from_wheel=False),
+            *applicable(wheels[0].requires, interpreter, from_wheel=True, extras=extras),
+            *applicable([line for wheel in wheels[1:] for line in wheel.requires], interpreter, from_wheel=True),
+            *asked,
         ]
         pinned = [Requirement(pin_line(name, version)) for name, version in pins.items() if version]
         return [each for each in wanted if name_of(each) not in pins] + pinned
 
-    def _companions(self, candidate: Candidate, wanted: list[Requirement], cancel: Cancel) -> dict[str, Wheel]:
-        build, pins, found = candidate.build, dict(candidate.pins), {}
-        target = Target(build.python, build.variant, self._interpreter(build.python).platform)
+    def _companions(
+        self, candidate: Candidate, torch: Build, wanted: list[Requirement], cancel: Cancel
+    ) -> dict[str, Wheel]:
+        pins, found = dict(candidate.pins), {}
+        target = Target(torch.python, torch.variant, self._interpreter(torch.python).platform)
         for requirement in wanted:
             name = name_of(requirement)
-            if name in found:
+            if name in found or name == candidate.build.package:
                 continue
-            if wheel := self._project.companion(requirement, build, target, cancel, is_pinned=name in pins):
+            if wheel := self._torch.companion(requirement, torch, target, cancel, is_pinned=name in pins):
                 found[name] = wheel
         return found
 
-    def _fetch(self, build: Build, wheel: Wheel | None, cancel: Cancel, leases: ExitStack) -> WheelFacts:
-        if wheel is None:
+    def _torch_of(self, candidate: Candidate, main: WheelFacts) -> Build | None:
+        build = candidate.build
+        if self._held is None:
+            return build if build.package == self._torch.name else None
+        wanted = torch_wanted_by(main.requires, self._interpreter(build.python))
+        return self._held.for_build(build, wanted, dict(candidate.pins).get("torch"))
+
+    def _index_of_torch(self, build: Build, record: dict[str, Any]) -> Index:
+        return (self._torch.nightlies if record.get("nightly torch", build.date) else self._torch.releases).index
+
+    def _needs(self, torch: Build | None) -> tuple[str, ...]:
+        return self._torch.undeclared_needs(torch) if torch else ()
+
+    def _fetch(self, build: Build, cancel: Cancel, leases: ExitStack) -> WheelFacts:
+        if build.wheel is None:
             raise UnusableBuildError(f"it has no {build.variant} wheel for Python {build.python} on this platform")
-        return self._wheels.fetch(wheel, self._project.index_of(build), cancel, leases)
+        return self._wheels.fetch(build.wheel, self._project.index_of(build), cancel, leases)
 
     def _family(self, build: Build) -> str:
-        interpreter = self._interpreter(build.python)
-        return digest(interpreter.version, interpreter.platform, self._spec.requirements, self._spec.window_needs)
+        interpreter, spec = self._interpreter(build.python), self._spec
+        beside = [] if build.package == self._torch.name else [build.package, spec.torch]
+        return digest(interpreter.version, interpreter.platform, spec.requirements, spec.window_needs, *beside)
 
     def _key(self, candidate: Candidate, main: WheelFacts) -> str:
         return digest(self._family(candidate.build), main.sha256, dict(candidate.pins), self._spec.local_content)

@@ -95,7 +95,7 @@ class Installer:
         """A file that was written to in place has changed in uv's cache too."""
         for wheel in lock.wheels:
             shutil.rmtree(self._layout.folder(wheel.sha256) / "uv", ignore_errors=True)
-        if any(not name.startswith(("torch", "functorch", "seal.")) for name in top_folders):
+        if any(not name.startswith((*lock.main.modules, "torch", "functorch", "seal.")) for name in top_folders):
             self._pruner.drop_packages(lock.packages, wait=True)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from bisector.envs.interpreter import Interpreter
@@ -30,6 +31,15 @@ class Lock:
     def package(self) -> str:
         return canonicalize_name(self.main.filename.partition("-")[0])
 
+    @property
+    def module(self) -> str:
+        """The name under which the build is imported."""
+        return next(iter(self.main.modules), self.package.replace("-", "_"))
+
+    @property
+    def torch(self) -> WheelFacts | None:
+        return next((wheel for wheel in self.wheels if wheel.filename.startswith("torch-")), None)
+
     @cached_property
     def key(self) -> str:
         return digest(
@@ -45,7 +55,9 @@ class Lock:
     @property
     def forced(self) -> set[str]:
         """The packages whose versions the build itself dictates."""
-        declared = applicable(self.main.requires, self.interpreter, from_wheel=True)
+        declared = applicable(
+            [line for wheel in self.wheels for line in wheel.requires], self.interpreter, from_wheel=True
+        )
         return {name_of(each) for each in declared if str(each.specifier).startswith("==")} | set(self.companion_names)
 
     @cached_property
@@ -60,11 +72,18 @@ def name_of(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
 
 
+def torch_wanted_by(requires: Iterable[str], interpreter: Interpreter) -> SpecifierSet:
+    wanted = (each for each in applicable(requires, interpreter, from_wheel=True) if name_of(each) == "torch")
+    return SpecifierSet(",".join(str(each.specifier) for each in wanted))
+
+
 def pin_line(name: str, version: str) -> str:
     return f"{name} @ {version}" if "://" in version else f"{name}=={version}"
 
 
-def applicable(lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bool) -> list[Requirement]:
+def applicable(
+    lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bool, extras: Iterable[str] = ()
+) -> list[Requirement]:
     """Those whose markers hold for this interpreter, without the markers."""
     system = interpreter.platform.system
     environment = {
@@ -73,7 +92,6 @@ def applicable(lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bo
         "sys_platform": system,
         "platform_system": system.capitalize(),
         "platform_machine": interpreter.platform.arch,
-        "extra": "",
     }
     kept = []
     for line in lines:
@@ -81,9 +99,11 @@ def applicable(lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bo
             requirement = Requirement(line)
         except InvalidRequirement:
             raise UnusableBuildError(f"its metadata has a malformed requirement: {line[:80]!r}") from None
-        if requirement.url and from_wheel:
-            raise UnusableBuildError(f"it asks for {requirement.name} from a URL, which no published wheel may")
-        if requirement.marker is None or requirement.marker.evaluate(environment):
+        if requirement.marker is None or any(
+            requirement.marker.evaluate(environment | {"extra": extra}) for extra in ("", *extras)
+        ):
+            if requirement.url and from_wheel:
+                raise UnusableBuildError(f"it asks for {requirement.name} from a URL, which no published wheel may")
             requirement.marker = None
             kept.append(requirement)
     return kept

@@ -16,7 +16,7 @@ from bisector.store.locks import file_lock
 T = TypeVar("T")
 
 _SETTINGS = {
-    "gc.auto": "0",  # nothing here has a ref, so a collection would take it all
+    "gc.auto": "0",  # little here has a ref, so a collection would take the rest
     "maintenance.auto": "false",
     "fetch.negotiationAlgorithm": "noop",
     "protocol.version": "2",  # lets any commit or file be asked for by its hash
@@ -32,6 +32,9 @@ class Clone(Protocol):
 
         It does so once for each of `depths`: so many generations of commits with their trees, or 0 for files.
         """
+
+    def update(self) -> Git:
+        """With the main line and the tags as they now are, if it may be written to."""
 
 
 def open_clone(source: str, clones: Path, cancel: Cancel) -> Clone:
@@ -49,9 +52,12 @@ class _UsersClone:
             return reading(self._git)
         except RepositoryError as error:
             raise RepositoryError(
-                f"{error}. Nothing is ever fetched into your clone: fetch its main, nightly and release branches in "
-                "full, or give --pytorch-repo a URL"
+                f"{error}. Nothing is ever fetched into your clone: fetch its branches and tags in "
+                "full, or give the repository's URL"
             ) from None
+
+    def update(self) -> Git:
+        return self._git
 
 
 class _ManagedClone:
@@ -68,6 +74,15 @@ class _ManagedClone:
                     return reading(self._git)
                 self._fetch(wanted, depth)
             return reading(self._git)
+
+    def update(self) -> Git:
+        with self._held():
+            whole = ["--unshallow"] if (self._folder / "shallow").exists() else []
+            refs = ("+HEAD:refs/remotes/origin/HEAD", "+refs/tags/*:refs/tags/*")
+            # Here the server is told what the clone has, so that only new commits come.
+            remote = _remote(self._url) | {"fetch.negotiationAlgorithm": "skipping"}
+            self._git.run(*_FETCH, *whole, "origin", *refs, remote=remote)
+        return self._git
 
     @contextmanager
     def _held(self) -> Iterator[None]:

@@ -1,17 +1,21 @@
 """Read a repository. What a hash stands for never changes, so all but the files' text is remembered."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from bisector.git.clones import Clone, open_clone
 from bisector.git.command import Git, RepositoryError
 from bisector.git.history import Commit, Edit, History
 from bisector.model.cancel import Cancel
+from bisector.model.digest import digest
 from bisector.store import Database, Facts
 
 _DEPTHS = (64, 512, 4096, 2**31 - 1)  # a night of PyTorch has about 40 commits, and a release 4,000
+T = TypeVar("T")
+_MAIN_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "HEAD")
 _FILE_MODES, _SUBMODULE_MODE = ("100644", "100755"), "160000"
 
 
@@ -42,6 +46,42 @@ class Repository:
 
     def files(self, blobs: Collection[str]) -> dict[str, bytes]:
         return self._clone.read(lambda git: git.objects(blobs), blobs) if blobs else {}
+
+    def remembered(self, key: str, work_out: Callable[[], T | None]) -> T | None:
+        """For what is costly to tell. A None is not kept, since the repository may yet gain what it lacks."""
+        key = f"{digest(self.source)} {key}"
+        answer: T | None = self._known.get(key) or work_out()
+        if answer:
+            self._known.put(key, answer)
+        return answer
+
+    def resolve(self, names: Sequence[str]) -> list[str]:
+        """The commits of those tags, branches or short hashes that exist."""
+        lines = self._current.run("cat-file", "--batch-check", lines=[f"{name}^{{commit}}" for name in names])
+        return [line.split()[0] for line in lines.decode(errors="replace").splitlines() if " commit " in line]
+
+    def tree(self, sha: str) -> dict[str, str]:
+        """Each file's blob."""
+        entries = self._clone.read(lambda git: git.run("ls-tree", "-r", "-z", sha), [sha], depths=(1,))
+        pairs = (entry.partition("\t") for entry in entries.decode(errors="replace").split("\0") if entry)
+        return {path: head.split()[2] for head, _, path in pairs if head.startswith(_FILE_MODES)}
+
+    def main_lines(self) -> Iterator[list[Commit]]:
+        """The first parents of each branch that may be the main one, the newest first, without messages."""
+        for tip in dict.fromkeys(self.resolve(_MAIN_BRANCHES)):
+            rows = (
+                self._current.run("rev-list", "--first-parent", "--parents", "--timestamp", tip).decode().splitlines()
+            )
+            words = [row.split() for row in rows]
+            edits = dict(_read_edits(self._current, [each[1:3] for each in words if len(each) > 2]))
+            yield [
+                Commit(sha=sha, author="", message="", time=int(time), edits=edits.get(sha, {}))
+                for time, sha, *_ in words
+            ]
+
+    @cached_property
+    def _current(self) -> Git:
+        return self._clone.update()
 
     @cached_property
     def _clone(self) -> Clone:

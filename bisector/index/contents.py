@@ -3,15 +3,21 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from bisector.model.digest import digest
 from bisector.model.errors import MachineError
 
 _LARGEST_TEXT = 2**22
+_IMPORTED = re.compile(r"\.(?:py|so|pyd)$")
+_VERSION_FILE = re.compile(r"\w+/_{0,2}version_{0,2}\.py")
+_NOT_THE_PACKAGE = ("test", "tests", "docs", "examples", "benchmarks", "scripts", "tools")
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class WheelFacts:
     version: str
     requires: tuple[str, ...]
     git_version: str | None = None  # None where the build does not know
+    modules: tuple[str, ...] = ()  # the names under which it is imported, the main one first
+    content: str | None = None  # the same for two wheels that differ in nothing but their version
 
 
 class WheelFiles:
@@ -42,6 +50,13 @@ class WheelFiles:
                 self._read[path] = self._archive.read(path)
         return self._read.get(path)
 
+    @cached_property
+    def urls(self) -> list[tuple[str, str]]:
+        """The links in its metadata, each with its label."""
+        headers = BytesHeaderParser().parsebytes(self.get(next(filter(_is_metadata, self.checksums))) or b"")
+        labelled = (str(line).partition(",") for line in headers.get_all("Project-URL", []))
+        return [*((label.strip(), url.strip()) for label, _, url in labelled), ("", str(headers.get("Home-page", "")))]
+
     @contextmanager
     def _damage_reported(self) -> Iterator[None]:
         try:
@@ -57,20 +72,58 @@ def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:
             names = archive.namelist()
             if escaping := [name for name in names if name.startswith("/") or ".." in name.split("/")]:
                 raise ValueError(f"it holds a path that leads outside its folder: {escaping[0]!r}")
-            metadata = [name for name in names if name.endswith("METADATA") and _is_dist_info(name)]
+            metadata = list(filter(_is_metadata, names))
             if not metadata:
                 raise ValueError("it has no METADATA")
             version, requires = read_metadata(_text(archive, metadata[0]))
             version_file = _text(archive, "torch/version.py") if "torch/version.py" in names else b""
+            modules, content = top_level(names, filename), _content(archive, version, requires)
             unpacked = sum(member.file_size for member in archive.infolist())
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise ValueError(f"it is not a sound zip file ({error})") from None
-    return WheelFacts(filename, sha256, path.stat().st_size, unpacked, version, requires, recorded_commit(version_file))
+    return WheelFacts(
+        filename,
+        sha256,
+        path.stat().st_size,
+        unpacked,
+        version,
+        requires,
+        recorded_commit(version_file),
+        modules,
+        content,
+    )
 
 
 def recorded_commit(version_file: bytes) -> str | None:
     commit = re.search(rb"""^git_version\b.*=\s*['"]([0-9a-f]{40})['"]""", version_file, re.MULTILINE)
     return commit[1].decode() if commit else None
+
+
+def top_level(members: Iterable[str], filename: str = "") -> tuple[str, ...]:
+    """The one that is named as the wheel comes first, then the largest."""
+    tops = (
+        name.partition("/")[0] if "/" in name else name.partition(".")[0] for name in members if _IMPORTED.search(name)
+    )
+    sizes = Counter(top for top in tops if top.isidentifier())
+    own = filename.partition("-")[0].lower()
+    return tuple(sorted(sizes, key=lambda top: (top.lower() != own, top in _NOT_THE_PACKAGE, -sizes[top], top)))
+
+
+def is_version_file(member: str, text: bytes) -> bool:
+    """Whether it only says which build this is."""
+    return _VERSION_FILE.fullmatch(member) is not None and len(text) < 2048 and b"version" in text
+
+
+def _content(archive: zipfile.ZipFile, version: str, requires: tuple[str, ...]) -> str:
+    checksums: dict[str, object] = {}
+    for member in archive.infolist():
+        name = member.filename
+        if name.count("/") == 1 and (name.endswith("/__init__.py") or _VERSION_FILE.fullmatch(name)):
+            text = _text(archive, name)
+            checksums[name] = None if is_version_file(name, text) else text.replace(version.encode(), b"")
+        elif ".dist-info/" not in name or name.endswith("entry_points.txt"):
+            checksums[name.replace(version, "")] = member.CRC, member.file_size
+    return digest(checksums, requires)
 
 
 def read_metadata(text: bytes) -> tuple[str, tuple[str, ...]]:
@@ -88,9 +141,9 @@ def is_intact(path: Path) -> bool:
         return False
 
 
-def _is_dist_info(name: str) -> bool:
+def _is_metadata(name: str) -> bool:
     parts = PurePosixPath(name).parts
-    return len(parts) == 2 and parts[0].endswith(".dist-info")
+    return len(parts) == 2 and parts[0].endswith(".dist-info") and parts[1] == "METADATA"
 
 
 def _text(archive: zipfile.ZipFile, name: str) -> bytes:

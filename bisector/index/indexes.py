@@ -174,10 +174,12 @@ class Index:
 
 
 class FolderIndex(Index):
-    def __init__(self, folder: Path, flag: str) -> None:
+    def __init__(self, folder: Path, flag: str, package: str = "torch") -> None:
+        """`package` is the one whose builds are searched here."""
         if not folder.is_dir():
             raise UsageError(f"{flag}: {folder} is not a folder. Give a folder of wheels, a URL, or `none`.")
         self.name = str(folder)
+        self._package = package
         self._wheels = []
         for path in sorted(folder.rglob("*.whl")):
             name = parse_name(path.name)
@@ -187,11 +189,11 @@ class FolderIndex(Index):
                 self._wheels.append(Listed(name, wheel))
 
     def variants(self, *, discover: bool) -> list[str]:
-        return sorted({each.name.variant for each in self._wheels if each.name.project == "torch"})
+        return sorted({each.name.variant for each in self._wheels if each.name.project == self._package})
 
     def wheels(self, project: str, variant: str, *, yanked: bool = False) -> list[Listed]:
         # The local tag of a package such as triton is a commit, and says nothing of the variant.
-        variants = (variant,) if project == "torch" else (variant, ANY_VARIANT)
+        variants = (variant,) if project == self._package else (variant, ANY_VARIANT)
         found = [each for each in self._wheels if each.name.project == project and each.name.variant in variants]
         return [] if yanked else found
 

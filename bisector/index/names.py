@@ -42,11 +42,14 @@ class WheelName(NamedTuple):
 
     @property
     def date(self) -> dt.date | None:
+        """Of a nightly: after "dev", or the whole version in a distribution of nightlies, as in 2025.6.1."""
+        if "nightly" in self.project and (day := re.match(r"(20\d\d)\.(\d\d?)\.(\d\d?)(?:\.|$)", self.public)):
+            return _date(f"{day[1]}{day[2]:0>2}{day[3]:0>2}")
         return _date(self.public.partition(".dev")[2])
 
     @property
     def is_release(self) -> bool:
-        return re.fullmatch(r"[\d.]+(\.post\d+)?", self.public) is not None
+        return re.fullmatch(r"[\d.]+(\.post\d+)?", self.public) is not None and self.date is None
 
     @property
     def variant(self) -> str:

@@ -187,7 +187,7 @@ def _key(wheel: Wheel) -> str:
 
 def _facts(record: dict[str, Any]) -> WheelFacts:
     fields = record["facts"]
-    return WheelFacts(**{**fields, "requires": tuple(fields["requires"])})
+    return WheelFacts(**{**fields, "requires": tuple(fields["requires"]), "modules": tuple(fields.get("modules", ()))})
 
 
 def _is_web_page(path: Path) -> bool:

@@ -27,7 +27,20 @@ _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033)\[[0-9;?]{0,64}[A-Za-z]")
 # A short secret also occurs by chance. It is masked only as a word of its own, and never in a field that names a thing.
 _SHORTEST, _LONG = 3, 8
 _NAMING_FIELDS = frozenset(
-    {"id", "version", "versions", "timeline", "untestable", "commit", "type", "runtime", "device", "variant", "python"}
+    {
+        "id",
+        "version",
+        "versions",
+        "timeline",
+        "untestable",
+        "commit",
+        "type",
+        "runtime",
+        "device",
+        "variant",
+        "python",
+        "package",
+    }
 )
 
 

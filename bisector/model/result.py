@@ -124,6 +124,7 @@ class Result(BaseModel):
     notes: list[str] = []
     status: Status
     reason: Reason | None = None
+    package: str = "torch"  # the distribution that `before` and `after` belong to
     direction: Direction = "regression"
     level: Level = "nightly"
     before: BuildRef | None = None

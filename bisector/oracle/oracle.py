@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from bisector.model.build import Candidate
@@ -61,6 +62,7 @@ class Oracle:
         self._confirmation = confirmation or Confirmation()
         self._may_be_flaky = flaky
         self._control = control
+        self._twins: dict[Candidate, Candidate] = {}  # to one with the same content that has been run
         self._bad_end: Candidate | None = None
         self._learned: tuple[object, Criterion] = ((), criterion)
         self._runs = TrustedRuns(runner, lambda: self.criterion, timeout, notes, reuse=reuse and not criterion.metric)
@@ -196,6 +198,11 @@ class Oracle:
             step = next_step(*self._state(timeline, direction, window))
             if isinstance(step, Conclusion):
                 finding = _finding(step, timeline, direction, window)
+                if unseen := [each for each in finding.boundary or () if not self.runs(each)]:
+                    with suppress(CancelledError):
+                        self.observe(unseen)
+                        continue
+                    finding = finding.as_range("budget")
                 # The answer may rest on stored runs of a wheel that has since been replaced under its name.
                 if not self._runs.forget_replaced(finding.boundary or finding.ends):
                     break
@@ -236,6 +243,8 @@ class Oracle:
     def _take_step(self, step: Ask, candidates: Sequence[Candidate], direction: Direction) -> None:
         labels = tuple(candidate.label for candidate in candidates)
         self._notes.listener(Window(labels, step.low, step.high, step.steps_left))
+        if step.purpose == "narrow" and self._find_twins([candidates[at] for at in step.positions], candidates):
+            return
         before, after, host = candidates[step.low], candidates[step.high], None
         self._runner.focus(before, after, is_final=step.purpose == "confirm")
         if step.purpose == "confirm":  # where the failure was seen, so that a faulty host fails both sides
@@ -245,12 +254,36 @@ class Oracle:
             host = failed[0].observation.host if failed else None
         self.observe([candidates[at] for at in step.positions], [candidates[at] for at in step.likely_next], host)
 
+    def _find_twins(self, wanted: Sequence[Candidate], others: Sequence[Candidate]) -> bool:
+        """A nightly with nothing new is taken to do as its twin did. That guides the search, and confirms nothing."""
+        count = len(self._twins)
+        for candidate in wanted if self._trusts_twins() else ():
+            if (
+                candidate not in self._twins
+                and not self.runs(candidate)
+                and (key := self._runner.content_key(candidate))
+            ):
+                tested = (each for each in others if {"pass", "fail"} & set(map(self.verdict_of, self.runs(each))))
+                if twin := next((each for each in tested if self._runner.content_key(each) == key), None):
+                    self._twins[candidate] = twin
+        return len(self._twins) > count
+
+    def _trusts_twins(self) -> bool:
+        """Not once a run has disagreed with its twin's, as when the repro looks at the version."""
+        pairs = [(*self.runs(one), *self.runs(other)) for one, other in self._twins.items()]
+        agree = all(len(set(map(self.verdict_of, runs))) <= 1 for runs in pairs)
+        return agree and not (self.criterion.metric or self.is_flaky)
+
     def _state(self, timeline: Timeline, direction: Direction, window: Span) -> tuple[Problem, list[Probe]]:
         first, last = window
         candidates = timeline.candidates[first : last + 1]
         for candidate in candidates:
             self.runs(candidate)  # a stored pass can void another candidate's timeouts
         placed = [(run, at) for at, candidate in enumerate(candidates) for run in self.runs(candidate)]
+        twins = self._twins if self._twins and self._trusts_twins() else {}
+        placed += [
+            (run, at) for at, each in enumerate(candidates) if each in twins for run in self.runs(twins[each])[:1]
+        ]
         placed.sort(key=lambda pair: pair[0].id)
         criterion, probes = self.criterion, []
         for run, at in placed:

@@ -41,6 +41,9 @@ class Runner(Protocol):
         self, before: Candidate, after: Candidate
     ) -> tuple[tuple[Candidate, Candidate], list[str]]: ...
 
+    def content_key(self, candidate: Candidate) -> str | None:
+        """The same for two that differ in nothing but their version, where that is worth asking."""
+
     def install_cost(self, candidate: Candidate) -> float:
         """Seconds on top of a run."""
 

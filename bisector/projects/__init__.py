@@ -4,15 +4,13 @@ import datetime as dt
 from collections.abc import Sequence
 from typing import Protocol
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from bisector.git.repository import Repository
-from bisector.index.catalog import Nightlies, Releases, Target
+from bisector.index.catalog import Nightlies, Releases
 from bisector.index.contents import WheelFiles
 from bisector.index.indexes import Index
-from bisector.model.build import Build, Wheel
-from bisector.model.cancel import Cancel
+from bisector.model.build import Build
 from bisector.repro import Repro
 
 
@@ -57,20 +55,12 @@ class Project(Protocol):
     def without_nightlies(self, repro: Repro) -> str:
         """What the user can do instead, when the nightlies are out of reach."""
 
-    def undeclared_needs(self, build: Build) -> tuple[str, ...]:
-        """Requirements that a build has and does not state."""
-
-    def companion(
-        self, wanted: Requirement, build: Build, target: Target, cancel: Cancel, *, is_pinned: bool
-    ) -> Wheel | None:
-        """The wheel of a package that must come from this build's own index. None for any other package."""
-
     def layout(self, wheels: Sequence[WheelFiles]) -> Layout: ...
 
     def repository_source(self, wheel: WheelFiles) -> str | None:
         """A URL or a folder."""
 
-    def web_home(self, source: str | None) -> str | None:
+    def web_home(self, source: str | None, wheel: WheelFiles) -> str | None:
         """Where people browse that repository."""
 
     def commit_of(self, build: Build, wheel: WheelFiles, repository: Repository | None) -> str | None:

@@ -41,9 +41,9 @@ def title(result: Result) -> str:
     """One line, fit for an issue's title."""
     finding = "stopped by the machine" if result.status == "environment" else "no boundary found"
     if result.before and result.after:
-        where = f"in torch {result.after.version}"
+        where = f"in {result.package} {result.after.version}"
         if result.status != "found":
-            where = f"between torch {result.before.version} and {result.after.version}"
+            where = f"between {result.package} {result.before.version} and {result.after.version}"
         finding = f"{result.direction} {where}"
     replay = "[replay] " if result.is_replay else ""
     return clip(one_line(f"{replay}{clip(repro_name(result), 80)}: {finding}"), 200)
@@ -189,8 +189,8 @@ def _machine(result: Result) -> Iterator[Block]:
 
 
 _KINDS = {
-    "python": "The cause is in PyTorch's Python code.",
-    "native": "The cause is in PyTorch's native code.",
+    "python": "The cause is in the package's Python code.",
+    "native": "The cause is in the package's native code.",
     "dependency": "The cause is a dependency.",
     "unknown": "The cause is not known.",
 }

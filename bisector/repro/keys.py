@@ -21,6 +21,7 @@ from pydantic import (
     PlainValidator,
     Tag,
     ValidationError,
+    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
@@ -101,6 +102,10 @@ def _command(given: object) -> str:
     return values.parse_text(shlex.join(map(_text, given)) if isinstance(given, list) else _text(given))
 
 
+def _build_name(given: object, info: ValidationInfo) -> BuildSpec:
+    return values.parse_build_spec(_text(given), package=info.data.get("package") or "torch")
+
+
 def _key(meaning: str, mistaken: str = "", *, required: bool = False) -> Any:
     """`mistaken` holds the words that people write in its place."""
     return Field(... if required else None, description=meaning, json_schema_extra={"mistaken": mistaken})
@@ -115,7 +120,9 @@ OneLine = Annotated[str, _parsed(values.parse_line)]
 Prose = Annotated[str, _parsed(lambda text: text.strip() or None)]
 PathText = Annotated[str, _parsed(values.parse_text, str)]
 Variable = Annotated[str, _parsed(values.parse_variable, str)]
-BuildName = Annotated[BuildSpec, _parsed(values.parse_build_spec, str | float)]
+BuildName = Annotated[BuildSpec, PlainValidator(_build_name, json_schema_input_type=str | float)]
+PackageName = Annotated[str, _parsed(values.parse_package, str)]
+HeldTorch = Annotated[BuildSpec | Literal["none"], _parsed(values.parse_held_torch, str | float)]
 Duration = Annotated[float, _parsed(lambda text: parse_duration(bare(text)), str | float)]
 Size = Annotated[int, _parsed(values.parse_memory, str | float)]
 Python = Annotated[str, _parsed(values.parse_python, str | float)]
@@ -133,7 +140,7 @@ _FromZero = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 _FromOne = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Count = Annotated[_FromZero, BeforeValidator(lambda given: bare(_text(given)), _FromZero | _Digits)]
 Ranks = Annotated[_FromOne, BeforeValidator(lambda given: bare(_text(given)), _FromOne | _Digits)]
-Package = Annotated[str, _parsed(values.parse_requirement, str)]
+RequirementLine = Annotated[str, _parsed(values.parse_requirement, str)]
 Schedule = Annotated[str, _parsed(values.parse_schedule, str)]
 Launcher = Annotated[Literal["torchrun", "python"], _word("torchrun", "python", python3="python")]
 DeviceChoice = Annotated[Literal["auto", "cpu", "cuda"], _word("auto", "cpu", "cuda", gpu="cuda")]
@@ -269,6 +276,9 @@ class ReproKeys(LaunchKeys):
     name: OneLine | None = _key("The name in reports. Default: this file's stem.", "title")
     description: Prose | None = _key("What goes wrong, for reports.")
     issue: Prose | None = _key("The bug report's address, for reports.", "url")
+    package: PackageName | None = _key("The distribution whose builds are searched. Default: torch.", "project library")
+    torch: HeldTorch | None = _key("The torch that is held still meanwhile. Default: the newest that suits both ends.")
+    repository: Text | None = _key("The package's git repository: a path, a URL or none.", "repo git")
     good: BuildName | None = _key("A build that passes: a version, a date or latest.", "start old from last_good")
     bad: BuildName | None = _key("A build that fails. Default: latest.", "end new to first_bad")
     expect: Many[ExpectEntry] | None = _key("The failure sought. Default: learned from the bad build.", "error failure")
@@ -276,7 +286,9 @@ class ReproKeys(LaunchKeys):
     gpus: Count | None = _key("How many GPUs. Default: the largest nproc.")
     variant: Variant | None = _key("The kind of wheel, such as cpu, cu126 or rocm6.4.", "cuda cuda_version")
     python: Python | None = _key("The interpreter's version, such as 3.10.", "python_version")
-    requirements: Lines[Package] | None = _key("More packages, never torch itself.", "dependencies deps packages pip")
+    requirements: Lines[RequirementLine] | None = _key(
+        "More packages, never torch itself.", "dependencies deps packages pip"
+    )
     setup: Many[Text] | None = _key("Shell commands that run once per environment, with network and pip.", "install")
     files: Lines[PathText] | None = _key("More files, folders or globs to copy beside the script.")
     mounts: Lines[PathText] | None = _key("Read-only data: PATH or PATH:/TARGET.", "volumes data")

@@ -9,6 +9,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from bisector.model.build import BuildSpec
 from bisector.repro.document import YamlNode, read_document
 from bisector.repro.files import (
@@ -46,6 +49,8 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
         "extra_files": tuple(sorted(bundle.extra_files)),
         "mounts": _mounts(_placed(keys.mounts, document.at("mounts")), path.parent),
     }
+    if keys.repository:
+        derived["repository"] = _repository(keys.repository, _base_of("repository", overrides, path))
     plain = {key: value for key, value in keys.given().items() if key not in LAUNCH_KEYS}
     repro = Repro(path=path, **(defaults | plain | derived))
     _check_consistent(repro, document)
@@ -70,6 +75,17 @@ def _with_overrides(document: YamlNode, overrides: Mapping[str, object]) -> Yaml
         if given not in (None, (), [])
     }
     return replace(document, data=document.data | flags)
+
+
+def _base_of(key: str, overrides: Mapping[str, object], path: Path) -> Path:
+    """A path in a flag starts at the current folder, and one in a file at that file's."""
+    return Path.cwd() if overrides.get(key) else path.parent
+
+
+def _repository(written: str, base: Path) -> str:
+    if written.lower() == "none":
+        return "none"
+    return written.rstrip("/") if re.match(r"[\w+]+://|[\w.-]+@[\w.-]+:", written) else str(anchored(written, base))
 
 
 def _placed(entries: Sequence[str] | None, node: YamlNode) -> list[tuple[str, YamlNode]]:
@@ -106,6 +122,14 @@ def _check_consistent(repro: Repro, document: YamlNode) -> None:
 
     if repro.good and _same_build(repro.good, repro.bad):
         raise contradiction("good", "bad", f"good and bad are the same build, {repro.bad}", "Name two different ones.")
+    if repro.torch and repro.package == "torch":
+        raise document.at("torch").fault(
+            "this holds torch still while another package is searched. Name that one with `package`; or, to search "
+            "torch, name its builds with `good` and `bad`."
+        )
+    if repro.package in [canonicalize_name(Requirement(line).name) for line in repro.requirements if "[" not in line]:
+        mend = "Remove it there, and name its builds with `good` and `bad`."
+        raise contradiction("requirements", "package", f"{repro.package} is the thing under test", mend)
     if repro.device == "cuda" and repro.variant in ("cpu", "xpu"):
         mend = "Choose a variant such as cu126, or the device cpu."
         raise contradiction("variant", "device", f"{repro.variant} wheels cannot use the device cuda", mend)

@@ -64,6 +64,9 @@ class Repro:
     flaky: bool = False
     metric: Metric | None = None
     untrusted: bool = False
+    package: str = "torch"  # the distribution whose builds are searched
+    torch: BuildSpec | Literal["none"] | None = None  # the one that is held still meanwhile; None chooses it
+    repository: str | None = None  # a URL, an absolute path or "none"; None asks the package
 
 
 @dataclass(frozen=True)

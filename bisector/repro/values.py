@@ -19,6 +19,7 @@ _FORMS = "Write a release (2.4.1), a date (2023-01-11), a nightly (2.0.0.dev2023
 _DAYS_IN = {"d": 1, "day": 1, "w": 7, "wk": 7, "week": 7, "mo": 30, "month": 30, "y": 365, "year": 365}
 _TIME = r"(?:[t ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:z|utc|[+-]\d\d:?\d\d)?)?"
 _YEAR_FIRST = (rf"(\d{{4}})[-/._ ](\d\d?)[-/._ ](\d\d?){_TIME}", r"(?:\.?dev)?(\d{4})(\d\d)(\d\d)")
+_ANY_RELEASE = r"v?\d{1,4}(?:\.\d+)*(?:\.post\d+)?"
 _MONTH = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
 _NO_DAY = "is no day of the calendar. Write it as year-month-day, like 2023-01-11."
 _SCHEDULES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0"}
@@ -80,8 +81,25 @@ def parse_requirement(text: str) -> str:
             "(in quotes) or 'name @ git+URL'."
         ) from None
     if canonicalize_name(requirement.name) in ("torch", "pytorch"):
-        raise ValueError("torch is the thing under test. Remove it here, and name its builds with `good` and `bad`.")
+        raise ValueError(
+            "torch is the thing under test. Remove it here, and name its builds with `good` and `bad`, or with "
+            "the key `torch` where `package` names another."
+        )
     return line
+
+
+def parse_package(text: str) -> str:
+    try:
+        name = canonicalize_name(bare(text), validate=True)
+    except ValueError:
+        raise ValueError(
+            f"{quoted(text)} is not a package's name. Write pip's name for it, and its versions in `good` and `bad`."
+        ) from None
+    return "torch" if name == "pytorch" else name
+
+
+def parse_held_torch(text: str) -> BuildSpec | str:
+    return "none" if bare(text).lower() == "none" else parse_build_spec(text)
 
 
 def parse_variable(text: str) -> str:
@@ -161,10 +179,11 @@ def parse_assignment(text: str) -> tuple[str, str]:
     return parse_variable(name.strip()), content
 
 
-def parse_build_spec(text: str, today: dt.date | None = None) -> BuildSpec:
+def parse_build_spec(text: str, today: dt.date | None = None, package: str = "torch") -> BuildSpec:
     """Read a release, a nightly, a date or `latest`. A ValueError says how to write it."""
     name = " ".join(bare(text).lower().split())
     name = re.sub(r"^(?:py)?torch ?(?:={1,3}|-|@)? ?", "", name)
+    name = re.sub(rf"^{package.replace('-', '[-_.]')} ?(?:={{1,3}}|-|@)? ?", "", name)
     name = re.sub(r"-cp\d+-[\w.-]+\.whl$", "", name).replace("%2b", "+")
     name, _, local = name.partition("+")
     tag = re.match(rf"(?:{VARIANT})(?![a-z\d])", local)
@@ -172,6 +191,9 @@ def parse_build_spec(text: str, today: dt.date | None = None) -> BuildSpec:
     try:
         if name == "latest":
             return BuildSpec(variant=variant)
+        # Other packages number their releases in any way, by the calendar too.
+        if package != "torch" and "nightly" not in package and re.fullmatch(_ANY_RELEASE, name):
+            return BuildSpec(version=name.removeprefix("v"), variant=variant)
         day = _relative_date(name, today or dt.datetime.now(dt.UTC).date()) or _calendar_date(name)
         return BuildSpec(date=day, variant=variant) if day else _version(name, variant)
     except ValueError as error:

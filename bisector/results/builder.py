@@ -32,7 +32,9 @@ class ResultBuilder:
     def __init__(self, repro: Repro, notes: Notes, settings: Settings, out: Path | None, command: str | None) -> None:
         started = dt.datetime.now(dt.UTC).replace(microsecond=0)
         run_id = f"{started:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        self._result = Result(id=run_id, message="", status="environment", started=started, command=command)
+        self._result = Result(
+            id=run_id, message="", status="environment", started=started, command=command, package=repro.package
+        )
         self.folder = out or settings.run_dir(run_id)
         self._repro = repro
         self._notes = notes
@@ -66,6 +68,7 @@ class ResultBuilder:
         self.update(
             status=finding.status,
             reason=finding.reason,
+            package=sides[0].build.package,
             direction=finding.direction,
             level="nightly" if before.date and after.date else "release",
             before=before if finding.span else None,

@@ -13,7 +13,7 @@ from bisector.repro import Repro, Stage
 _LONGEST_SOURCE = 20_000
 
 
-def pip_line(build: Build, project: Project, requirements: Sequence[str]) -> str | None:
+def pip_line(build: Build, project: Project, more: Sequence[str]) -> str | None:
     if build.wheel is None:
         return None
     index = project.index_of(build)
@@ -25,8 +25,7 @@ def pip_line(build: Build, project: Project, requirements: Sequence[str]) -> str
     else:
         # By URL, because the index stops listing a nightly long before it stops serving it.
         own = [url, "--index-url", *index.dependency_source(build.variant)]
-    more = [*project.undeclared_needs(build)[: None if build.series == (2, 1) else 1], *requirements]
-    if "--index-url" in own:
+    if "--index-url" in own and more:
         return f"{shlex.join(['pip', 'install', *own])} && {shlex.join(['pip', 'install', *more])}"
     return shlex.join(["pip", "install", *own, *more])
 
@@ -36,7 +35,8 @@ def describe_repro(repro: Repro, device: str, pinned: Mapping[int, Build]) -> Re
     names = [*scripts, *(name for name in repro.extra_files if name.endswith(".py"))][:8]
     variables = {"REPRO_DEVICE": device, "REPRO_BACKEND": "nccl" if device == "cuda" else "gloo", **repro.env}
     stages = [
-        _stage_line(stage, variables) + (f"  # with torch {pinned[index].version}" if index in pinned else "")
+        _stage_line(stage, variables)
+        + (f"  # with {pinned[index].package} {pinned[index].version}" if index in pinned else "")
         for index, stage in enumerate(repro.stages)
     ]
     return ReproInfo(

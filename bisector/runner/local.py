@@ -86,7 +86,7 @@ class LocalExecutor:
         for lock, venv in zip(request.locks, venvs, strict=True):
             try:
                 install_hook(venv.site)
-                self._warmup(request, lock).warm(lock, request.repro.name, cancel, may_check_later=request.is_plain)
+                self._warmup(lock).warm(lock, request.repro.name, cancel, may_check_later=request.is_plain)
                 self._setup.ensure(request, lock, venv, cancel)
             except NotReadyError as error:
                 if lock is not request.lock:
@@ -103,7 +103,7 @@ class LocalExecutor:
                 return observe_not_ready(version, error, on_gpus=True)
             stages = self._run_stages(request, folders, gpus, cancel)
         try:
-            if not self._warmup(request, request.lock).vouch(request.lock, request.repro.name, stages[0], cancel):
+            if not self._warmup(request.lock).vouch(request.lock, request.repro.name, stages[0], cancel):
                 return self.execute(request, cancel)
         except NotReadyError as error:
             return observe_not_ready(version, error)
@@ -113,7 +113,7 @@ class LocalExecutor:
 
     def describe(self, request: RunRequest, cancel: Cancel) -> str | None:
         with self._gpus(request, cancel) as gpus:
-            return self._warmup(request, request.lock).collect_env(gpus, cancel)
+            return self._warmup(request.lock).collect_env(gpus, cancel)
 
     def shell(self, request: RunRequest, cancel: Cancel) -> int:
         venv = self._installer.place(request.lock)
@@ -128,15 +128,15 @@ class LocalExecutor:
             lock = request.pinned.get(index, request.lock)
             job = stage_job(request, stage, self._installer.place(lock), folders, gpus)
             stages.append(self._launcher.run(job, cancel))
-            self._warmup(request, lock).learn(request.repro.name, stages[-1].modules, cancel)
+            self._warmup(lock).learn(request.repro.name, stages[-1].modules, cancel)
             if not has_passed(stages[-1]):
                 break
         return stages
 
     def _check_gpus(self, request: RunRequest, gpus: Accelerators, cancel: Cancel) -> None:
         for lock in request.locks if gpus.gpus else ():
-            if (lock.key, gpus) not in self._ran_a_kernel:
-                self._warmup(request, lock).check_gpus(gpus, cancel)
+            if lock.torch and (lock.key, gpus) not in self._ran_a_kernel:
+                self._warmup(lock).check_gpus(gpus, cancel)
                 self._ran_a_kernel.add((lock.key, gpus))
 
     @contextmanager
@@ -150,11 +150,11 @@ class LocalExecutor:
             folders = RunFolders.make(root, request)
             if request.patch:
                 lay_out(self._installer.place(request.lock).site, request.patch, folders.patched)
-                self._warmup(request, request.lock).link_overlay(folders.patched, request.repro.name)
+                self._warmup(request.lock).link_overlay(folders.patched, request.repro.name)
             yield folders
 
-    def _warmup(self, request: RunRequest, lock: Lock) -> Warmup:
-        return Warmup(self._launcher, self._workspace, self._layout, self._installer.place(lock), request.module)
+    def _warmup(self, lock: Lock) -> Warmup:
+        return Warmup(self._launcher, self._workspace, self._layout, self._installer.place(lock), lock.module)
 
 
 _LOCKS = Path("/tmp")  # not TMPDIR, which differs between users

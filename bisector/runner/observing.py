@@ -75,7 +75,7 @@ def _why_not_the_candidate(request: RunRequest, stages: Sequence[Finished]) -> s
     for name, file in origins:
         if file and not file.startswith("/venv/"):
             return f"the repro imports {name} from {file}, and not from the build; take that folder off its path"
-    if request.patch and not origins:
+    if request.patch and request.lock.module not in dict(origins):
         return "no process was seen to import the changed files"
     return None
 

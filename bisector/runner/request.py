@@ -23,7 +23,6 @@ class RunRequest:
     lock: Lock  # of the build under test
     pinned: Mapping[int, Lock]  # by stage
     patch: Mapping[str, bytes | None]
-    module: str = "torch"  # the name under which the build is imported
     inputs: str = ""  # changes with the files outside the repro that `setup` may read
     terms: Terms = field(default_factory=Terms)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisector.model.errors import MachineError, UsageError
 from bisector.model.events import Listener, Notes
 from bisector.model.settings import Settings
+from bisector.projects import Project
+from bisector.projects.package import Package
 from bisector.projects.torch import Torch
 from bisector.repro import Repro
 from bisector.runner.home import Home
@@ -21,7 +23,15 @@ class Resources:
     home: Home
     executor: Executor
     pool: WorkerPool
-    torch: Torch  # shared, so that each index page is read once
+    torch: Torch
+    _packages: dict[str, Package] = field(default_factory=dict)
+
+    def project(self, name: str) -> Project:
+        """One for each name, so that each index page is read once."""
+        if name == self.torch.name:
+            return self.torch
+        home = self.home
+        return self._packages.setdefault(name, Package(name, self.torch, home.settings, home.http, home.wheels))
 
 
 @contextmanager

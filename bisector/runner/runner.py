@@ -121,6 +121,13 @@ class ReproRunner:
     ) -> tuple[tuple[Candidate, Candidate], list[str]]:
         return self._requests.environments.with_same_dependencies(before, after, self._cancel)
 
+    def content_key(self, candidate: Candidate) -> str | None:
+        if candidate.experiment or not candidate.build.date or candidate.build.package == "torch":
+            return None  # torch's binaries differ every night, and the question would hold up its downloads
+        with suppress(UnusableBuildError):
+            return self._requests.environments.content_key(candidate, self._cancel)
+        return None
+
     def install_cost(self, candidate: Candidate) -> float:
         return 0.0 if self._is_installed(candidate) else statistics.fmean(self._install_times or [_USUAL_INSTALL])
 

@@ -80,15 +80,16 @@ class SetupRunner:
                 return
             # What pip chose for the first build holds for the others, wherever it can.
             chosen = self._layout.root / "setup-pins" / digest(_setup_digest(request), base.interpreter.version)
+            own = "".join(f"{wheel.filename.partition('-')[0]}=={wheel.version}\n" for wheel in lock.wheels)
             for pins in dict.fromkeys([chosen.read_text() if chosen.exists() else "", ""]):
                 with self._workspace.folder() as folder:
-                    job = _setup_job(request, base, layer, f"{lock.package}=={lock.main.version}\n{pins}", folder)
+                    job = _setup_job(request, base, layer, own + pins, folder)
                     output = self._launcher.run(job, cancel).output
                 if output.exit_code == 0:
                     break
             else:
                 raise NotReadyError("`setup` fails", output, lasting=False)
-            if shadowed := [name for name in ("torch", request.module) if (layer.venv.site / name).exists()]:
+            if shadowed := [name for name in ("torch", lock.module) if (layer.venv.site / name).exists()]:
                 raise UnusableBuildError(
                     f"`setup` installs another {shadowed[0]}; install that package with `pip install --no-deps`"
                 )

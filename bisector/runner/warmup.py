@@ -1,4 +1,4 @@
-"""Give an environment its bytecode before a time limit counts, and check that it imports its own torch."""
+"""Give an environment its bytecode before a time limit counts, and check that it imports its own build."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,6 @@ from bisector.runner.launch import NOT_THE_REPRO, Finished, Job, Launcher
 from bisector.runner.runtimes import Confinement
 from bisector.store.locks import file_lock
 
-_IMPORT = ""  # the name under which the pool lists the modules of `import torch`
 _PATIENCE = 600.0
 
 
@@ -38,6 +37,7 @@ class Warmup:
         self._workspace = workspace
         self._layout = layout
         self._module = module
+        self._imports = f"import {module}"  # the name under which the pool lists what that loads
         self._venv = venv
         self._checked = venv.root / "checked"
         self._pool = BytecodePool(layout.bytecode, venv.interpreter)
@@ -46,17 +46,17 @@ class Warmup:
         """With `may_check_later`, the caller must pass its first run to `vouch`, which saves an import of torch."""
         # The first build compiles nearly everything. Others wait for that, and do not repeat it.
         first_import = self._layout.lock_file("first-import")
-        with nullcontext() if self._pool.wanted(_IMPORT) else file_lock(first_import, cancel):
-            if not (self._checked.exists() or (may_check_later and self._pool.wanted(_IMPORT))):
+        with nullcontext() if self._pool.wanted(self._imports) else file_lock(first_import, cancel):
+            if not (self._checked.exists() or (may_check_later and self._pool.wanted(self._imports))):
                 self._check(lock, repro_name, cancel)
                 return
         self._compile(self._wanted(repro_name), cancel)
 
     def vouch(self, lock: Lock, repro_name: str, run: Finished, cancel: Cancel) -> bool:
-        """Raises unless the environment imports its own torch. Returns whether the run counts."""
+        """Raises unless the environment imports its own build. Returns whether the run counts."""
         if self._checked.exists():
             return True
-        if run.torch_versions and all(is_version_of(lock.main.filename, version) for version in run.torch_versions):
+        if f"{self._module}/__init__.py" in run.modules and not _other_torch(lock, run):
             self._checked.touch()
         else:
             self._check(lock, repro_name, cancel)
@@ -92,15 +92,14 @@ class Warmup:
             raise NotReadyError(
                 f"`import {self._module}` fails", finished.output, lasting=finished.output.timed_out_after is None
             )
-        imported = " ".join(finished.torch_versions)
-        if not is_version_of(lock.main.filename, imported):
-            raise UnusableBuildError(f"its torch.__version__ is {imported[:60]!r}, not {lock.main.version}")
-        self._pool.want(_IMPORT, finished.modules)
+        if other := _other_torch(lock, finished):
+            raise UnusableBuildError(other)
+        self._pool.want(self._imports, finished.modules)
         self._pool.link(self._venv.site, {*lacking, *finished.modules})
         self._checked.touch()
 
     def _wanted(self, repro_name: str) -> set[str]:
-        return self._pool.wanted(_IMPORT) | self._pool.wanted(repro_name)
+        return self._pool.wanted(self._imports) | self._pool.wanted(repro_name)
 
     def _compile(self, modules: set[str], cancel: Cancel) -> None:
         if lacking := self._pool.link(self._venv.site, modules):
@@ -136,3 +135,10 @@ class Warmup:
             variables=NOT_THE_REPRO,
             aliases={str(self._venv.root): "/venv", str(self._launcher.agent): "/bisect"},
         )
+
+
+def _other_torch(lock: Lock, finished: Finished) -> str | None:
+    for imported in finished.torch_versions or [""] * (lock.package == "torch"):
+        if lock.torch and not is_version_of(lock.torch.filename, imported):
+            return f"its torch.__version__ is {imported[:60]!r}, not {lock.torch.version}"
+    return None

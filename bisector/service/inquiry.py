@@ -41,7 +41,9 @@ class Inquiry:
         self.tonight = Nightly.of(self.newest)
         self.older_passes = [nightly for nightly in passed if nightly.date < self.tonight.date]
         self.control = self.locate(self.older_passes[-1]) if self.older_passes else None
-        bisection = Bisection(resources, repro, options, self._finder, self.control or self.newest, self.control)
+        bisection = Bisection(
+            resources, repro, options, self._finder, [self.control or self.newest, self.newest], self.control
+        )
         self._bisection = stack.enter_context(bisection)
         self.oracle = bisection.oracle
 

@@ -8,6 +8,8 @@ from bisector.model.result import Direction
 from bisector.oracle import Finding, Oracle, Timeline, bisect
 from bisector.timelines.finder import MOST_DAYS_MOVED
 
+_NONE = "they cannot be had"
+
 
 def has_nightlies_within(finding: Finding) -> bool:
     """Patch releases are not on main, so nothing lies between two of one series."""
@@ -20,7 +22,7 @@ def has_nightlies_within(finding: Finding) -> bool:
 def descend(oracle: Oracle, finding: Finding, notes: Notes) -> Finding:
     """The finding on a finer timeline; or this one, with a note, where it has to stand."""
     assert finding.span and finding.boundary
-    reason = "they cannot be had"
+    reason = _NONE
     try:
         for timeline in finding.timeline.finer(finding.span):
             deeper = _bisect_inward(oracle, timeline, finding.direction)
@@ -35,6 +37,8 @@ def descend(oracle: Oracle, finding: Finding, notes: Notes) -> Finding:
     except MachineError as error:
         reason = str(error).split(". ")[0].rstrip(".")
     before, after = finding.boundary
+    if reason == _NONE and before.build.package != "torch":
+        return finding  # most packages have none
     notes.add(f"The nightlies between {before.label} and {after.label} gave no closer answer: {reason}.")
     return finding
 

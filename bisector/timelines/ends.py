@@ -84,10 +84,12 @@ def _is_older(project: Project, one: BuildSpec, other: BuildSpec) -> bool:
 Selection = tuple[BuildSpec, ...]  # one build, or the two ends of a stretch
 
 
-def parse_selection(text: str) -> Selection:
+def parse_selection(text: str, package: str) -> Selection:
     first, dots, last = text.partition("..")
     try:
-        return (parse_build_spec(first), parse_build_spec(last or "latest")) if dots else (parse_build_spec(text),)
+        return tuple(
+            parse_build_spec(name, package=package) for name in ((first, last or "latest") if dots else (text,))
+        )
     except ValueError as error:
         raise UsageError(f"BUILD: {error}") from None
 

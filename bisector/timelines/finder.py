@@ -61,7 +61,7 @@ class Finder:
 
     def latest(self, *, nightly: bool) -> BuildSpec:
         """Rule 7: an old build may stand in for the latest to find a boundary, but never to show that all is well."""
-        if nightly and self.targets.device == "cuda" and not self._repro.variant:
+        if nightly and self.targets.device == "cuda" and not self._repro.variant and self.project.name == "torch":
             with self.reaching(nightly=True):
                 reason = why_no_current_nightly(self.project.nightlies, self._executor.accelerators)
             if reason and self._purpose != "search":
@@ -183,10 +183,10 @@ class Finder:
             pythons = {each.python for each in everyone if self._release(Version(str(spec.version)), each)}
         if pythons:
             passed_over = list(self.targets.unsuitable.values())
-            return NoSuchBuildError(_no_fitting_wheel(spec, self._repro, pythons, passed_over))
+            return NoSuchBuildError(_no_fitting_wheel(self.project.name, spec, self._repro, pythons, passed_over))
         if not nightly and (versions := self.release_versions()):
             if Version(str(spec.version)) in versions:
-                return NoSuchBuildError(_no_fitting_wheel(spec, self._repro, pythons, []))
+                return NoSuchBuildError(_no_fitting_wheel(self.project.name, spec, self._repro, pythons, []))
             return UsageError(_no_such_release(spec, index.name, versions))
         dates = sorted({day for each in variants for day in self.project.nightlies.dates(each)}) if nightly else []
         problem = self._nothing_on(index, "nightly" if nightly else "release")
@@ -197,8 +197,9 @@ class Finder:
             )
         return NoSuchBuildError(f"{problem} {self.remedy(nightly=nightly)}")
 
-    @staticmethod
-    def _nothing_on(index: Index, kind: str) -> str:
+    def _nothing_on(self, index: Index, kind: str) -> str:
+        if index.name == "none" and self.project.name != "torch":
+            return f"No index has a {kind} of {self.project.name} as a wheel; check how its name is spelled."
         if index.name == "none":
             return f"A {kind} is needed, but --{kind}-index is `none`."
         return f"No {kind} that can run here was found on {index.name}."
@@ -211,7 +212,13 @@ class Finder:
 
 
 def find_builds(
-    look: Callable[[Finder], T], project: Project, executor: Executor, repro: Repro, notes: Notes, purpose: Purpose
+    look: Callable[[Finder], T],
+    project: Project,
+    executor: Executor,
+    repro: Repro,
+    notes: Notes,
+    purpose: Purpose,
+    first_python: str | None = None,
 ) -> tuple[T, Finder]:
     """What `look` finds first. With `device: auto`, the CPU takes over where no such build suits the GPUs."""
     device, accelerators = choose_device(repro, executor), executor.accelerators
@@ -219,6 +226,8 @@ def find_builds(
         lack = "Too few GPUs are" if accelerators.gpus else "No GPU is"
         notes.fallbacks.append(f"{lack} visible, so only the CPU was tested.")
     finder = Finder(project, executor, repro, device, notes, purpose)
+    if first_python:
+        finder.targets.favour(first_python)
     try:
         return look(finder), finder
     except NoSuchBuildError:
@@ -236,9 +245,9 @@ def _no_such_release(spec: BuildSpec, index: str, versions: Sequence[Version]) -
     return f"There is no release {spec} on {index}. The nearest: {', '.join(map(str, near))}. See `bisect builds`."
 
 
-def _no_fitting_wheel(spec: BuildSpec, repro: Repro, pythons: set[str], unsuitable: Sequence[str]) -> str:
+def _no_fitting_wheel(package: str, spec: BuildSpec, repro: Repro, pythons: set[str], unsuitable: Sequence[str]) -> str:
     asked = [f"Python {repro.python}"] * bool(repro.python) + [str(repro.variant)] * bool(repro.variant)
-    text = f"torch {spec} has no wheel for {' and '.join(asked) or 'any Python that can be had'} on this platform."
+    text = f"{package} {spec} has no wheel for {' and '.join(asked) or 'any Python that can be had'} on this platform."
     if pythons:
         text += f" It has wheels for Python {', '.join(sorted(pythons, key=numbers))}."
     if unsuitable:

@@ -28,7 +28,8 @@ class Plan:
             return f"No good build is given, so the search walks back from {last.version}."
         kind = ("releases", "builds", "nightlies")[bool(first.date) + bool(last.date)]
         sought = "the fix" if self.direction == "fix" else "the first failure"
-        return f"Searching {len(self.builds)} {kind} from {first.version} to {last.version} for {sought}."
+        of = "" if last.package == "torch" else f" of {last.package}"
+        return f"Searching {len(self.builds)} {kind}{of} from {first.version} to {last.version} for {sought}."
 
     def choices(self, device: str, runtime: str) -> str:
         ends = (self.builds[0], self.builds[-1])
@@ -50,7 +51,9 @@ class Plan:
         amount, sample = f" ({format_size(size)})" if size else "", self.builds[-1]
         on_linux = sample.wheel is not None and "linux" in sample.wheel.filename
         has_cuda = sample.variant.startswith("cu") or (sample.variant == ANY_VARIANT and on_linux)
-        libraries = ", and up to 3 GB of CUDA libraries for each CUDA version" if has_cuda else ""
+        libraries = (
+            ", and up to 3 GB of CUDA libraries for each CUDA version" if has_cuda and sample.package == "torch" else ""
+        )
         return f"To download: about {count} wheel{'s' * (count > 1)}{amount}{libraries}."
 
 

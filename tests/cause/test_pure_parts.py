@@ -57,8 +57,8 @@ def test_the_search_for_a_fix_from_source_has_terms_of_its_own():
 
 def test_links_lead_to_a_fork_and_carry_no_token():
     web_home = Torch(None, None, None, None).web_home
-    assert web_home("https://token@github.com/some/fork.git") == "https://github.com/some/fork"
-    assert web_home("/src/pytorch") == "https://github.com/pytorch/pytorch"
+    assert web_home("https://token@github.com/some/fork.git", None) == "https://github.com/some/fork"
+    assert web_home("/src/pytorch", None) == "https://github.com/pytorch/pytorch"
 
 
 def test_a_change_is_undone_in_a_later_file_only_where_its_lines_still_stand():

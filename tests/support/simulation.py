@@ -61,6 +61,9 @@ class SimulatedRunner:
     def with_same_dependencies(self, before, after):
         return (before, after), []
 
+    def content_key(self, candidate):
+        return None
+
     def install_cost(self, candidate):
         return 0.0
 

@@ -101,7 +101,7 @@ class Torch:
     def repository_source(self, wheel: WheelFiles) -> str | None:
         return None if self._settings.pytorch_repo == "none" else self._settings.pytorch_repo
 
-    def web_home(self, source: str | None) -> str:
+    def web_home(self, source: str | None, wheel: WheelFiles) -> str:
         """A fork has its own pages. A clone or a mirror has PyTorch's commits."""
         return github_home(source or "") or Settings.pytorch_repo
 

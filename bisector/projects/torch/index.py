@@ -43,14 +43,14 @@ class PyTorchIndex(PagedIndex):
         return (f"{self.name}/{variant}",)
 
 
-def open_index(source: str, flag: str, http: Http) -> Index:
+def open_index(source: str, flag: str, http: Http, package: str = "torch") -> Index:
     if source == "none":
         return Index()
     if source == "pypi":
         return PackageIndex(http)
     if source.startswith(("http://", "https://")):
         return PyTorchIndex(source, http)
-    return FolderIndex(local_path(source) or Path(source), flag)
+    return FolderIndex(local_path(source) or Path(source), flag, package)
 
 
 def default_release_index(http: Http, note: Callable[[str], None], preferred: str = PYTORCH_RELEASES) -> Index:
