@@ -34,9 +34,9 @@ class Accelerators:
         return f"{self.gpus[0].name}, driver {self.driver}" if self.gpus else "no GPU"
 
 
-def detect_accelerators() -> Accelerators:
-    """The GPUs that this process may use. Of unlike ones, the largest group."""
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+def detect_accelerators(allowed: str | None = None) -> Accelerators:
+    """The GPUs that this process may use, or those that `allowed` names. Of unlike ones, the largest group."""
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES") if allowed is None else allowed
     if allowed is not None and allowed.strip() in ("", "-1"):
         return Accelerators()
     nvidia = _nvidia()

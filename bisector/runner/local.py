@@ -43,7 +43,11 @@ class LocalExecutor:
         layout: CacheLayout,
         pruner: Pruner,
         note: Callable[[str], None],
+        gpus: Accelerators | None = None,
+        ran_a_kernel: set[tuple[str, Accelerators]] | None = None,
     ) -> None:
+        """A scheduler gives the `gpus` that may be used, and keeps `ran_a_kernel` from one executor to the next."""
+        self._given_gpus = gpus
         self._runtime = runtime
         self._installer = installer
         self._workspace = workspace
@@ -51,7 +55,7 @@ class LocalExecutor:
         self._note = note
         self._launcher = Launcher(runtime, workspace)
         self._setup = SetupRunner(self._launcher, workspace, layout, pruner)
-        self._ran_a_kernel: set[tuple[str, Accelerators]] = set()
+        self._ran_a_kernel = set() if ran_a_kernel is None else ran_a_kernel
 
     @classmethod
     def in_home(cls, home: Home) -> Self:
@@ -63,7 +67,7 @@ class LocalExecutor:
 
     @cached_property
     def accelerators(self) -> Accelerators:
-        return detect_accelerators()
+        return self._given_gpus or detect_accelerators()
 
     def platform(self) -> Platform:
         return self._runtime.platform()

@@ -1,7 +1,7 @@
 """What all the repros of one command share."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,9 +43,9 @@ def open_resources(
         home = stack.enter_context(Home(settings, listener))
         executor: Executor
         if ray:
-            from bisector.runner.cluster import Cluster
+            from bisector.runner.cluster import RayExecutor
 
-            executor = stack.enter_context(Cluster(ray, home))
+            executor = stack.enter_context(closing(RayExecutor(ray, settings, home.note)))
         else:
             executor = LocalExecutor.in_home(home)
         pool = WorkerPool(jobs or executor.slots or 1)

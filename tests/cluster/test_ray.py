@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from bisector.runner.cluster.shipping import CHUNK
+from bisector.runner.cluster.node import CHUNK
 from tests.support.ray_cluster import CUDA_TORCH, ClusterWorld, NodeSpec, running_cluster
 from tests.support.watching import wait_until
 from tests.support.world import BUG, SCRIPT, finish, nightly_version
@@ -22,6 +22,17 @@ folder = pathlib.Path(os.environ["MEETING"])
 (folder / f"{os.getpid()}_{os.environ['CUDA_VISIBLE_DEVICES']}.started").touch()
 while (folder / "hold").exists():
     time.sleep(0.05)
+"""
+# The node that gets the bad end fails every run, with the bug's own error. The good end holds the other meanwhile.
+ONE_NODE_FAILS = f"""
+import os, pathlib, time, torch
+faulty, node = pathlib.Path(os.environ["MEETING"], "faulty"), os.environ["CUDA_VISIBLE_DEVICES"].split("-")[-2]
+if torch.__version__ == os.environ["BAD_END"] and not faulty.is_symlink():
+    faulty.symlink_to(node)
+while not faulty.is_symlink():
+    time.sleep(0.05)
+if os.readlink(faulty) == node:
+    {BUG}
 """
 
 
@@ -85,6 +96,10 @@ def test_alike_nodes_share_the_search_and_all_their_logs_reach_the_report(world,
     assert (outcome.code, outcome.boundary) == (0, boundary), outcome.err
     assert "Left out odd: It has Pretended B" in outcome.err
     assert {probe["host"] for probe in outcome.json["probes"]} == {"ann", "bo"}
+    confirming = [probe for probe in outcome.json["probes"] if probe["version"] in boundary]
+    last_of_each = {probe["version"]: probe["host"] for probe in confirming}
+    assert len(confirming) >= 4
+    assert last_of_each[boundary[0]] == last_of_each[boundary[1]]
     page = (out / "report.html").read_text()
     for probe in outcome.json["probes"]:
         line = (out / probe["logs"]["output"]).read_text().splitlines()[0]
@@ -94,6 +109,30 @@ def test_alike_nodes_share_the_search_and_all_their_logs_reach_the_report(world,
     assert hashlib.sha256(copy.read_bytes()).digest() == hashlib.sha256(large.read_bytes()).digest()
     assert not list(cluster.home("odd").glob("cache/builds/*"))
     assert not list(world.home.glob("cache/builds/*/envs"))
+
+
+def test_a_node_that_fails_every_run_is_left_out_and_no_innocent_build_is_blamed(world):
+    boundary = gpu_nightlies(world, 6, first_bad=6)
+    variables = {"MEETING": str(world.root), "BAD_END": boundary[1]}
+
+    outcome = finish(start(world, world.repro(ONE_NODE_FAILS + SCRIPT, good=1, bad=6, device="cuda", env=variables)))
+
+    assert (outcome.code, outcome.boundary) == (0, boundary), outcome.err
+    faulty = str((world.root / "faulty").readlink())
+    assert any(f"fail on {faulty}, so it is left out" in note for note in outcome.json["notes"])
+    assert {probe["host"] for probe in outcome.json["probes"]} == {"ann", "bo"} - {faulty}
+
+
+def test_a_node_that_another_job_holds_is_not_waited_for(world, cluster):
+    boundary = gpu_nightlies(world, 2, first_bad=2)
+    other_job = start(world, held_repro(world, bad=2), "--jobs", 1)
+    eventually(lambda: started_runs(world), other_job)
+    (held,) = (gpus.split("-")[-2] for gpus in started_runs(world).values())
+
+    outcome = finish(start(world, world.repro(stem="second", good=1, bad=2, device="cuda")))
+
+    assert (outcome.code, outcome.boundary) == (0, boundary), outcome.err
+    assert {probe["host"] for probe in outcome.json["probes"]} == {"ann", "bo"} - {held}
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])

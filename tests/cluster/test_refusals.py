@@ -1,5 +1,6 @@
 """What is turned away before, or without, a cluster."""
 
+import hashlib
 import shutil
 import socket
 import sys
@@ -12,21 +13,20 @@ from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UsageError
 from bisector.repro import load_repro
-from bisector.runner.cluster import duties, shipping
-from bisector.runner.cluster.link import Link
+from bisector.runner.cluster import RayExecutor, node
 from bisector.runner.request import RunRequest
 
 
 @pytest.mark.parametrize("address", ["local", "127.0.0.1", "127.0.0.1:port", "http://127.0.0.1:8265", ":6379"])
 def test_a_malformed_address_is_a_wrong_call(address):
     with pytest.raises(UsageError, match="HOST:PORT"):
-        Link(address, print)
+        RayExecutor(address, None, print)
 
 
 def test_a_missing_extra_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(UsageError, match=r"pip install '\.\[ray\]'"):
-        Link("auto", print)
+        RayExecutor("auto", None, print)
 
 
 def test_a_closed_port_is_exit_3(world):
@@ -42,14 +42,14 @@ def test_a_node_refuses_a_mount_that_is_not_the_drivers(world, on_node, complain
     data = world.root / "data"
     data.mkdir()
     (data / "samples").write_text("12")
-    order = RunRequest(load_repro(str(world.repro(mounts=[str(data)]))), "cpu", {}, None, {}, {})
-    errand = duties.Errand(order, "no GPU", (duties.mount_digest(data),))
+    request = RunRequest(load_repro(str(world.repro(mounts=[str(data)]))), "cpu", {}, None, {}, {})
+    on_driver = node.mount_digests(request)
     if on_node:
         (data / "samples").write_text(on_node)
     else:
         shutil.rmtree(data)
     with pytest.raises(MachineError, match=f"{data}, which the repro mounts, {complaint} there"):
-        duties.prepare(None, Cancel(), errand)
+        node.perform(None, Cancel(), "prepare", request, "no GPU", on_driver)
 
 
 class Shipment:
@@ -57,7 +57,7 @@ class Shipment:
 
     def __init__(self, world):
         source = world.nightly(1)
-        self.wheel = read_facts(source, source.name, shipping._sha256(source))
+        self.wheel = read_facts(source, source.name, hashlib.sha256(source.read_bytes()).hexdigest())
         self.driver, self.node = CacheLayout(world.root / "driver"), CacheLayout(world.home / "cache")
         self.driver.folder(self.wheel.sha256).mkdir(parents=True)
         source.rename(self.driver.wheel(self.wheel))
@@ -68,14 +68,14 @@ class Shipment:
             self.chunks += any(isinstance(each, bytes) for each in arguments)
             return function(*(damage(each) if isinstance(each, bytes) else each for each in arguments))
 
-        shipping.ship(self.wheel, self.driver, on_node)
+        node.ship(self.wheel, self.driver, on_node)
 
 
 @pytest.fixture
 def shipment(world, monkeypatch):
     monkeypatch.setenv("BISECT_HOME", str(world.home))
     monkeypatch.setenv("BISECT_RUNTIME", "local")
-    monkeypatch.setattr(shipping, "CHUNK", 1000)
+    monkeypatch.setattr(node, "CHUNK", 1000)
     return Shipment(world)
 
 

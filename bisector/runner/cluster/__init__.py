@@ -1,5 +1,5 @@
-"""The site that is a Ray cluster. The driver makes the orders; each node works on them in a home of its own."""
+"""Runs on a Ray cluster: `executor` is in the command's process, `driver` in a child of it, and `node` on each node."""
 
-from bisector.runner.cluster.site import Cluster
+from bisector.runner.cluster.executor import RayExecutor
 
-__all__ = ["Cluster"]
+__all__ = ["RayExecutor"]

@@ -1,0 +1,358 @@
+"""Ray's driver, a program that `RayExecutor` starts. It says which nodes may take a request; Ray finds the room."""
+
+import dataclasses
+import math
+import pickle
+import signal
+import threading
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+
+from bisector.envs.installer import WheelLostError
+from bisector.envs.interpreter import Interpreter
+from bisector.index.wheel_cache import CacheLayout
+from bisector.machine import Accelerators
+from bisector.model.cancel import Cancel
+from bisector.model.errors import BisectError, MachineError
+from bisector.model.observation import Observation
+from bisector.model.settings import Settings
+from bisector.runner.cluster import node as tasks
+from bisector.runner.cluster.executor import HOW_TO_INSTALL, SILENCE, TIME_TO_CLEAN_UP, serve, summary
+from bisector.runner.request import RunRequest
+from bisector.runner.runtimes import SandboxLostError
+
+_MOST_SLOTS = 16  # beyond that a round saves little, and every slot costs a download
+_HEAD_START = 0.5  # seconds: of a needed run over a prefetch, and of a node that has the build over the others
+
+
+@dataclasses.dataclass(eq=False)
+class RayNode:
+    id: str
+    name: str
+    cpus: int
+    gpus: int
+    alive: bool = True
+    losses: int = 0
+    installed: set[str] = dataclasses.field(default_factory=set)  # keys of locks
+    working: list[RunRequest] = dataclasses.field(default_factory=list)
+    refusals: dict[Path, str] = dataclasses.field(default_factory=dict)  # by repro
+    receiving: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+
+
+class RayDriver:
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self._note = note
+        self._has_python: dict[str, bool] = {}
+        self._pythons: dict[str, tuple[Interpreter, list[RayNode]]] = {}
+        self._measuring: dict[tuple[Path, str], RayNode] = {}
+        self._choosing = threading.RLock()
+
+    def connect(self, cancel: Cancel, address: str, settings: Settings) -> tuple[tasks.NodeProfile, int]:
+        """Returns the profile of the node with the most GPUs, since a repro runs on one node, and the slots of all."""
+        nodes = _join(address)
+        self._cache = CacheLayout(settings.cache_dir)
+        self._overrides = {"runtime": None if settings.runtime == "auto" else settings.runtime, "image": settings.image}
+        profiles: dict[RayNode, tasks.NodeProfile] = self._ask_all([n for n in nodes if n.cpus], cancel, tasks.survey)
+        for node, profile in profiles.items():
+            gpus = profile.accelerators.gpus[: node.gpus]  # those that Ray hands out and the node can describe
+            usable = dataclasses.replace(profile.accelerators, gpus=gpus) if gpus else Accelerators()
+            profiles[node] = dataclasses.replace(profile, accelerators=usable)
+            node.gpus, node.installed = len(gpus), set(profile.installed)
+        self._nodes = largest_group({node: profile.kind for node, profile in profiles.items()})
+        self._profile = profiles[max(self._nodes, key=lambda node: node.gpus)]
+        self._overrides["runtime"] = self._profile.runtime
+        self._note(f"Ray nodes in use ({self._profile.kind}): {', '.join(node.name for node in self._nodes)}.")
+        self._leave_out({node: f"It has {each.kind}." for node, each in profiles.items() if node not in self._nodes})
+        return self._profile, slots_of(self._nodes)
+
+    def has_python(self, cancel: Cancel, version: str) -> bool:
+        if version not in self._has_python:
+            self._has_python[version] = any(self._ask_all(self._nodes, cancel, tasks.has_python, version).values())
+        return self._has_python[version]
+
+    def interpreter(self, cancel: Cancel, version: str) -> Interpreter:
+        """The one that most nodes share. The others take no request that needs this version."""
+        with self._choosing:
+            if version not in self._pythons:
+                found = self._ask_all(self._nodes, cancel, tasks.interpreter, version)
+                alike = largest_group({node: each.identity for node, each in found.items()})
+                other = f"Its Python {version} is not the same build, path, image or library path as the others'."
+                self._leave_out({node: other for node in found if node not in alike})
+                self._pythons[version] = found[alike[0]], alike
+            return self._pythons[version][0]
+
+    def is_installed(self, cancel: Cancel, key: str) -> bool:
+        return any(node.alive and key in node.installed for node in self._nodes)
+
+    def prepare(self, cancel: Cancel, request: RunRequest) -> Observation | None:
+        if any(_has_build(node, request) for node in self._candidates(cancel, request)):
+            return None  # `execute` does the rest, on the node that has room by then
+        cancel.sleep(_HEAD_START * cancel.background)
+        return _observation(*self._perform(cancel, "prepare", request, 0, 0))
+
+    def execute(self, cancel: Cancel, request: RunRequest) -> Observation | None:
+        ranks = max(stage.nproc for stage in request.repro.stages)
+        text, node = self._perform(cancel, "execute", request, ranks, request.gpus)
+        self._measuring.setdefault(_series(request), node)
+        return _observation(text, node)
+
+    def describe(self, cancel: Cancel, request: RunRequest) -> str | None:
+        return self._perform(cancel, "describe", request, 0, request.gpus)[0]
+
+    def _perform(
+        self, cancel: Cancel, step: str, request: RunRequest, cpus: int, gpus: int
+    ) -> tuple[str | None, RayNode]:
+        """On another node if one refuses. Wheels follow only if the node says that it lacks one."""
+        work = (tasks.perform, step, request, self._profile.accelerators.identity, tasks.mount_digests(request))
+        while True:
+            with self._place(cancel, request, cpus, gpus) as (node, options):
+                try:
+                    try:
+                        text = self._ask(node, cancel, *work, **options)
+                    except WheelLostError:
+                        with node.receiving:
+                            for wheel in (wheel for lock in request.locks for wheel in lock.wheels):
+                                tasks.ship(wheel, self._cache, partial(_run_task, node, cancel))
+                        text = self._ask(node, cancel, *work, **options)
+                except SandboxLostError as error:
+                    node.losses += 1
+                    self._note(f"A probe was lost on {node.name}, and counts for nothing.")
+                    raise SandboxLostError(f"On {node.name}: {error}") from None
+                except MachineError as error:
+                    node.refusals[request.repro.path] = str(error)
+                    self._note(f"Left out {node.name} for {request.repro.name}: {error}")
+                else:
+                    node.installed.update(lock.key for lock in request.locks)
+                    return text, node
+
+    @contextmanager
+    def _place(
+        self, cancel: Cancel, request: RunRequest, cpus: int, gpus: int
+    ) -> Iterator[tuple[RayNode, dict[str, Any]]]:
+        """A node, and the options of a task that uses what is reserved there."""
+        with ExitStack() as held:
+            node = None
+            options: dict[str, Any] = {}
+            while (cpus or gpus) and not node:
+                nodes = self._candidates(cancel, request)
+                best = preferred(nodes, request)
+                for group, patience in [(best, _HEAD_START)] * (best != nodes) + [(nodes, math.inf)]:
+                    held.close()
+                    node, options = held.enter_context(self._reserve(cancel, group, cpus, gpus, patience))
+                    if node:
+                        break
+            with self._choosing:
+                node = node or least_busy(preferred(self._candidates(cancel, request), request))
+                node.working.append(request)
+            held.callback(node.working.remove, request)
+            yield node, options
+
+    @contextmanager
+    def _reserve(
+        self, cancel: Cancel, nodes: Sequence[RayNode], cpus: int, gpus: int, patience: float
+    ) -> Iterator[tuple[RayNode | None, dict[str, Any]]]:
+        """Room on any of these nodes. Gives up after `patience` seconds, or when one of them is lost."""
+        cpus = min(cpus, max(node.cpus for node in nodes))  # ranks can share CPUs, but not GPUs
+        among = {"ray.io/node-id": f"in({','.join(node.id for node in nodes)})"}
+        group = ray.util.placement_group([{"CPU": cpus, "GPU": gpus}], bundle_label_selector=[among])
+        try:
+            found, started = None, time.monotonic()
+            while not found and time.monotonic() - started < patience and all(node.alive for node in nodes):
+                cancel.sleep(0.05)
+                where = ray.util.placement_group_table(group)
+                found = next((node for node in nodes if node.id in where["bundles_to_node_id"].values()), None)
+                if time.monotonic() - started > 60:
+                    self._note("Waiting for room on the cluster: other probes or jobs hold its CPUs or GPUs.")
+            there = PlacementGroupSchedulingStrategy(group)
+            yield found, {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": there}
+        finally:
+            ray.util.remove_placement_group(group)
+
+    def _candidates(self, cancel: Cancel, request: RunRequest) -> list[RayNode]:
+        python = self.interpreter(cancel, request.lock.interpreter.version)
+        return candidates(self._pythons[python.version][1], request, self._measuring.get(_series(request)))
+
+    def _ask(self, node: RayNode, cancel: Cancel, *work: object, **options: Any) -> Any:
+        value, notes = _run_task(node, cancel, tasks.in_home, self._overrides, cancel.background, *work, **options)
+        for text in notes:
+            self._note(f"On {node.name}: {text}")
+        return value
+
+    def _ask_all(self, nodes: Sequence[RayNode], cancel: Cancel, *work: object) -> dict[RayNode, Any]:
+        """The answers of those that give one. Raises if none does."""
+        with ThreadPoolExecutor(32) as threads:
+            asked = {node: threads.submit(self._ask, node, cancel, *work) for node in nodes}
+        troubles = {node: str(error) for node in nodes if isinstance(error := asked[node].exception(), BisectError)}
+        if len(troubles) == len(nodes):
+            raise _no_node_left(troubles)
+        self._leave_out(troubles)
+        return {node: asked[node].result() for node in nodes if node not in troubles}
+
+    def _leave_out(self, reasons: Mapping[RayNode, str]) -> None:
+        for sentence in _by_reason(reasons):
+            self._note(f"Left out {sentence}")
+
+
+def nodes_of(records: Sequence[Mapping[str, Any]]) -> list[RayNode]:
+    """From `ray.nodes()`. A node that was given no name of its own has its address for one."""
+    nodes = []
+    for each in (each for each in records if each["Alive"]):
+        name = each["NodeManagerHostname" if each["NodeName"] == each["NodeManagerAddress"] else "NodeName"]
+        cpus, gpus = (int(each["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+        nodes.append(RayNode(each["NodeID"], name, cpus, gpus))
+    uses = Counter(node.name for node in nodes)
+    for node in nodes:
+        node.name += f"-{node.id[:6]}" * (uses[node.name] > 1)
+    return sorted(nodes, key=lambda node: node.name)
+
+
+def largest_group(kinds: Mapping[RayNode, Hashable]) -> list[RayNode]:
+    """Of the nodes that are of one kind, those with the most GPUs, and then the most CPUs."""
+    groups = defaultdict(list)
+    for node, kind in kinds.items():
+        groups[kind].append(node)
+    return max(groups.values(), key=lambda nodes: (sum(n.gpus for n in nodes), sum(n.cpus for n in nodes)))
+
+
+def slots_of(nodes: Sequence[RayNode]) -> int:
+    return min(sum(min(node.gpus, node.cpus) for node in nodes) or sum(node.cpus for node in nodes), _MOST_SLOTS)
+
+
+def candidates(nodes: Sequence[RayNode], request: RunRequest, measuring: RayNode | None) -> list[RayNode]:
+    """Those that may take a request. `measuring` has made the repro's runs so far. Raises if none may."""
+    repro, gpus, terms = request.repro.path, request.gpus, request.terms
+    reasons = {}
+    for node in nodes:
+        if not node.alive:
+            reasons[node] = "It was lost."
+        elif node.name in terms.faulty_hosts:
+            reasons[node] = "It is faulty: builds that pass elsewhere fail there."
+        elif node.gpus < gpus:
+            reasons[node] = f"It has fewer than {gpus} GPUs."
+        elif repro in node.refusals:
+            reasons[node] = node.refusals[repro]
+    if len(reasons) == len(nodes):
+        raise _no_node_left(reasons)
+    able = [node for node in nodes if node not in reasons]
+    able_host = [node for node in able if node.name == terms.host]
+    if not request.repro.metric:
+        return able_host or able
+    # Alike nodes still differ in speed, and that must not look like a change between builds.
+    if measuring in reasons:
+        raise MachineError(
+            f"{measuring.name} dropped out, and its measurements cannot be compared with another node's. Run the "
+            "command again."
+        )
+    return [measuring or (able_host or able)[0]]
+
+
+def preferred(nodes: Sequence[RayNode], request: RunRequest) -> list[RayNode]:
+    """Those that have lost the fewest tasks, and of them those that have the build."""
+    ranks = {node: (node.losses, not _has_build(node, request)) for node in nodes}
+    return [node for node in nodes if ranks[node] == min(ranks.values())]
+
+
+def least_busy(nodes: Sequence[RayNode]) -> RayNode:
+    return min(nodes, key=lambda node: (len(node.working), len(node.installed)))
+
+
+def _series(request: RunRequest) -> tuple[Path, str]:
+    return request.repro.path, request.lock.interpreter.identity
+
+
+def _has_build(node: RayNode, request: RunRequest) -> bool:
+    return all(lock.key in node.installed for lock in request.locks)
+
+
+def _observation(text: str | None, node: RayNode) -> Observation | None:
+    return Observation.model_validate_json(text).model_copy(update={"host": node.name}) if text else None
+
+
+def _no_node_left(reasons: Mapping[RayNode, str]) -> MachineError:
+    why = " ".join(_by_reason(reasons)) or "None has a CPU for tasks."
+    return MachineError(f"No node of the Ray cluster can do this. {why} Mend that and run the command again.")
+
+
+def _by_reason(reasons: Mapping[RayNode, str]) -> list[str]:
+    return [
+        f"{', '.join(node.name for node in reasons if reasons[node] == reason)}: {reason}"
+        for reason in dict.fromkeys(reasons.values())
+    ]
+
+
+def _join(address: str) -> list[RayNode]:
+    """Connect, and from then on keep `alive` true. If the head falls silent, the alarm ends this process."""
+
+    def watch() -> None:
+        while True:
+            signal.alarm(SILENCE)
+            alive = {each["NodeID"] for each in ray.nodes() if each["Alive"]}
+            for node in nodes:
+                node.alive = node.id in alive
+            time.sleep(1)
+
+    surroundings = {
+        "py_modules": [str(Path(__file__).parents[2])],  # so every node runs this very code
+        "excludes": ["__pycache__"],
+        # A task narrows the visible GPUs itself, so that one without GPUs can still see which the node has.
+        "env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"},
+    }
+    signal.alarm(SILENCE)
+    try:
+        ray.init(address, runtime_env=surroundings, log_to_driver=False)
+        nodes = nodes_of(ray.nodes())
+    except Exception as error:
+        raise ConnectionError(summary(error)) from None
+    threading.Thread(target=watch, daemon=True).start()
+    return nodes
+
+
+def _call_pickled(node_id: str, call: bytes) -> bytes:
+    """Ray sends this function by value, so it can answer from a node that lacks our libraries."""
+    if ray.get_runtime_context().get_node_id() != node_id:
+        raise RuntimeError("its placement group has moved to another node")
+    try:
+        function, arguments = pickle.loads(call)
+        return pickle.dumps(function(*arguments))
+    except Exception as error:
+        error.add_note(f"On the node:\n{traceback.format_exc()}")
+        return pickle.dumps(error)
+
+
+_TASK = ray.remote(max_retries=0, num_cpus=0)(_call_pickled)
+
+
+def _run_task(node: RayNode, cancel: Cancel, function: Callable[..., Any], *arguments: object, **options: Any) -> Any:
+    """What the function raises is raised here."""
+    options = options or {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=False)}
+    task = _TASK.options(**options).remote(node.id, pickle.dumps((function, arguments)))
+    while not ray.wait([task], timeout=0.1)[0]:
+        if cancel or not node.alive:
+            ray.cancel(task)
+            ray.wait([task], timeout=TIME_TO_CLEAN_UP * node.alive)
+            cancel.check()
+            raise SandboxLostError("Ray lost the node.")
+    try:
+        answer = pickle.loads(ray.get(task))
+    except RayError as error:
+        raise SandboxLostError(f"Ray lost the task: {summary(error)}") from None
+    if isinstance(answer, ImportError):
+        raise MachineError(f"Its Python lacks a library ({answer}). On that node, {HOW_TO_INSTALL}.")
+    if isinstance(answer, Exception):
+        raise MachineError.from_os_error(answer) if isinstance(answer, OSError) else answer
+    return answer
+
+
+if __name__ == "__main__":
+    serve(RayDriver)
