@@ -74,6 +74,6 @@ class Notes:
         self.kept += [text for text in texts if text not in self.kept]
 
     def fall_back(self, sentence: str) -> None:
-        """Say what cannot be tested. An answer of "no change" will begin with it."""
+        """Rule 7: say what cannot be tested. An answer of "no change" will begin with it."""
         self.fallbacks.append(sentence)
         self.add(sentence)

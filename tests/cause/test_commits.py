@@ -107,7 +107,7 @@ def test_a_commit_with_native_code_must_flip_on_both_wheels(upstream, line, is_p
     assert (culprit(result), suspects(result)) == (mixed if is_proven else None, [mixed])
 
 
-def test_the_older_binaries_serve_when_the_newer_cannot_run_both(world):
+def test_rule_10_the_older_binaries_serve_when_the_newer_cannot_run_both(world):
     upstream = Upstream(world, core("assert kernel == 'sound'"))
     upstream.nightly(1)
     guilty = upstream.land("Break it", core(FAIL))

@@ -61,7 +61,7 @@ def obstacle(request, world):
 
 
 @pytest.mark.parametrize("command", ["nightly", "try"])
-def test_the_last_build_of_a_retired_variant_is_not_the_latest(world, obstacle, command):
+def test_rule_7_the_last_build_of_a_retired_variant_is_not_the_latest(world, obstacle, command):
     code, said = call(world, command)
     assert code == 3
     assert obstacle in said

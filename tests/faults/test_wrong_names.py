@@ -12,7 +12,7 @@ def commits(result):
 
 
 @pytest.mark.parametrize("beside", [{}, {"torch/idle.py": ""}], ids=["native only", "with idle Python"])
-def test_python_between_the_native_commits_that_add_and_break_an_op_is_not_the_culprit(world, beside):
+def test_rule_10_python_between_the_native_commits_that_add_and_break_an_op_is_no_culprit(world, beside):
     upstream = Upstream(world)
     upstream.nightly(1)
     upstream.land("Add the op", {NATIVE: "op"})
@@ -27,7 +27,7 @@ def test_python_between_the_native_commits_that_add_and_break_an_op_is_not_the_c
 
 
 @pytest.mark.parametrize("command", ["PYTHONPATH=. python main.py", "python -I main.py"])
-def test_a_python_cause_is_found_when_the_command_drops_pythonpath(world, command):
+def test_rule_9_a_python_cause_is_found_when_the_command_drops_pythonpath(world, command):
     upstream = Upstream(world)
     upstream.nightly(1)
     upstream.land("Vectorize", {NATIVE: "faster"})
@@ -67,3 +67,20 @@ def test_the_culprit_is_found_among_1100_commits_of_one_night(world, source):
     upstream.nightly(2)
     result = upstream.bisect(source=getattr(upstream, source))
     assert commits(result)[0] == guilty, result["notes"]
+
+
+def test_rule_9_an_experiment_without_a_receipt_proves_nothing(world):
+    world.nightlies(2, first_bad=2, files={"torch/lib/libtorch_cpu.so": "same"})
+    repro = world.repro(good=1, bad=2, files=["repro.py"], command='env -i PATH="$PATH" python repro.py')
+    result = world.run(repro, "--depth", "commit").json
+    assert (result["status"], result["cause"]["kind"]) == ("found", "unknown")
+    assert {row["verdict"] for row in result["experiments"]} == {"unusable"}
+
+
+def test_rule_9_a_run_on_another_torch_says_nothing_of_the_build(world):
+    world.nightlies(1, first_bad=1)
+    (world.root / "own/torch").mkdir(parents=True)
+    (world.root / "own/torch/__init__.py").write_text("def work(): pass\n")
+    outcome = world.bisect("try", world.repro(env={"PYTHONPATH": str(world.root / "own")}), "2025-01-01", "--json")
+    (probe,) = outcome.json["probes"]
+    assert (outcome.code, probe["verdict"]) == (1, "unusable") and "not from the build" in probe["detail"]

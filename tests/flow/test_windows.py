@@ -15,7 +15,7 @@ def releases(world, first_bad, versions=("2.5.0", "2.5.1", "2.6.0", "2.7.0", "2.
         world.release(version, BUG if versions.index(version) >= versions.index(first_bad) else "pass")
 
 
-def test_releases_go_by_version_and_latest_is_a_release(world):
+def test_rule_6_releases_go_by_version_and_latest_is_a_release(world):
     releases(world, first_bad="2.10.0")
     world.nightly(1)
     outcome = world.run(world.repro(good="2.5"))
@@ -41,7 +41,7 @@ def test_a_release_at_one_end_and_a_nightly_at_the_other(world):
     assert world.run(world.repro(good="2.6.0", bad=5)).boundary == (nightly_version(2), nightly_version(3))
 
 
-def test_a_release_and_a_nightly_are_never_called_neighbours(world):
+def test_rule_6_a_release_and_a_nightly_are_never_called_neighbours(world):
     world.release("2.6.0")
     world.nightlies(5, first_bad=1)
     outcome = world.run(world.repro(good="2.6.0", bad=5))
@@ -115,7 +115,7 @@ def test_a_python_is_chosen_that_covers_both_ends(world):
     assert not (world.home / "cache/builds").exists()
 
 
-def test_a_boundary_with_no_python_in_common_is_a_range(world):
+def test_rule_3_a_boundary_with_no_python_in_common_is_a_range(world):
     write_torch(world.release_dir, "2.5.0", tags="cp39-none-any")
     write_torch(world.release_dir, "2.5.1", BUG, tags="cp311-none-any")
     outcome = world.run(world.repro(good="2.5.0", bad="2.5.1"), **with_python(world, "3.9"))

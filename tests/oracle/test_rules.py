@@ -28,11 +28,11 @@ def hang(seconds, **fields):
     return failed(failures=(Failure(kind="hang", type="timeout", message=""),), seconds=seconds, **fields)
 
 
-def test_rule_1_stored_runs_count_once_and_answer_a_repeat():
-    stored = {0: [passed()] * 4, 1: [failed()] * 4}
+def test_rule_1_stored_runs_count_once_and_only_where_they_may_be_reused():
     first, ran = search(drawn(".A"), 2, stored={0: [passed()], 1: [failed()]})
     assert (first.status, Counter(ran)) == ("found", {0: 3, 1: 2})
-    assert search(drawn(".A"), 2, stored=stored, reuse=False)[1]
+    stored = {0: [passed()] * 9, 1: [failed()] * 9}
+    assert len(search(drawn(".A"), 2, stored=stored, reuse=False)[1]) == 7
 
 
 def test_rule_1_no_inconclusive_answer_comes_from_stored_runs_alone():

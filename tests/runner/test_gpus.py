@@ -103,7 +103,7 @@ def test_gpus_that_run_no_kernel_blame_no_build(world):
     assert (outcome.code, outcome.boundary) == (3, (None, None))
 
 
-def test_auto_falls_back_to_the_cpu_and_says_so_first(world):
+def test_rule_7_auto_falls_back_to_the_cpu_and_says_so_first(world):
     install_gpus(world, "A100")
     world.nightlies(2, first_bad=3)
     outcome = world.run(world.repro(good=1, bad=2))
