@@ -39,7 +39,7 @@ class ResultBuilder:
         self._repro = repro
         self._notes = notes
         self._started = time.monotonic()
-        self._on_the_answer: list[str] = []
+        self._finding: Finding | None = None
         self._on_the_runs: list[str] = []
         self._logs: dict[int, dict[str, str]] = {}
 
@@ -61,7 +61,7 @@ class ResultBuilder:
         if failure is None and not finding.span:
             failure = next(filter(None, (obstacle.failure for obstacle in obstacles)), None)
         self._notes.keep(finding.notes)
-        self._on_the_answer = _notes_on(finding, oracle, failure)
+        self._finding = finding
         releases = [each for each in (old.before, old.after) if each and each.date is None]
         coarser = Boundary(before=releases[0], after=releases[1]) if len(releases) == 2 else old.coarser
         searched = range(finding.window[0], finding.window[1] + 1)
@@ -96,6 +96,7 @@ class ResultBuilder:
                 self._logs[run.id] = write_logs(run, self.folder)
         rows = [(run.candidate.experiment, probe_row(run, criterion, self._logs[run.id])) for run in runs]
         self._on_the_runs = notes_on_runs(runs, self._repro.timeout)
+        self._on_the_runs += _notes_on(self._finding, oracle, self._result.failure) if self._finding else []
         self.update(
             probes=[row for experiment, row in rows if not experiment],
             experiments=[row for experiment, row in rows if experiment],
@@ -115,8 +116,7 @@ class ResultBuilder:
         return Redactor(os.environ.get(name, "") for name in self._repro.secrets).model(self._result)
 
     def save(self, runs: Runs | None) -> Result:
-        notes = [*self._on_the_runs, *self._on_the_answer]
-        self.update(notes=[*self._notes.kept, *notes], seconds=round(time.monotonic() - self._started, 1))
+        self.update(notes=[*self._notes.kept, *self._on_the_runs], seconds=round(time.monotonic() - self._started, 1))
         if self._result.status != "environment":
             self.update(message=verdict_sentence(self._result, self._notes.fallbacks, str(self._repro.path)))
         result = self.redacted()
