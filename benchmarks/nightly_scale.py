@@ -17,10 +17,11 @@ from pathlib import Path
 from bisector.model.settings import load_settings
 from bisector.report import write_reports
 from bisector.repro import load_config
-from bisector.service.ledger import Ledger
-from bisector.service.watches import load_watches
+from bisector.service.nightly import load_watched
+from bisector.service.store import ServiceStore
 from bisector.store import Database
 from tests.service.incidents import incident, write_history
+from tests.support.nights import TODAY
 from tests.support.results import ERROR, found, write_logs
 from tests.support.world import World
 
@@ -30,7 +31,8 @@ REPEATS = 3
 
 def populate(world: World, repros: int, nights: int) -> Path:
     """Each repro has broken once, with a report of its own; every tenth has a metric."""
-    for number in range(1, nights + 1):
+    numbers = range(TODAY - nights + 1, TODAY + 1)
+    for number in numbers:
         world.nightly(number)
     for number in range(repros):
         world.repro(stem=f"repro{number}", **({"metric": {"name": "step_ms"}} if number % 10 == 0 else {}))
@@ -41,14 +43,14 @@ def populate(world: World, repros: int, nights: int) -> Path:
     write_reports(found(), world.home / "logs")
     with Database(load_settings(home=world.home).database) as database:
         database.query("PRAGMA synchronous = OFF")
-        ledger = Ledger(database, config)
-        for watch in load_watches(config):
-            broke, run = chance.randint(1, nights), f"run-{watch.name}-"
-            ledger.runs.save(found(id=run), world.home / "logs")
-            outcomes = {night: "broken" if 0 <= night - broke < 5 else "passing" for night in range(1, nights + 1)}
-            values = {night: chance.gauss(10, 0.3) for night in outcomes} if watch.repro.metric else None
-            incidents = [incident(broke, fix=broke + 5 if broke + 5 <= nights else None, run=run)]
-            write_history(ledger, watch, outcomes, incidents, values, detail=ERROR)
+        store = ServiceStore(database, config, load_watched(config))
+        for watched in load_watched(config):
+            broke, run = chance.choice(numbers), f"run-{watched.name}-"
+            store.runs.save(found(id=run), world.home / "logs")
+            outcomes = {night: "broken" if 0 <= night - broke < 5 else "passing" for night in numbers}
+            values = {night: chance.gauss(10, 0.3) for night in outcomes} if watched.repro.metric else None
+            incidents = [incident(broke, fix=broke + 5 if broke + 5 <= TODAY else None, run=run)]
+            write_history(store, watched, outcomes, incidents, values, detail=ERROR)
     return path
 
 

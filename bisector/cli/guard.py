@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -20,6 +21,10 @@ def run_guarded(group: click.Group) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    # A closed stream is None, and its number would go to the next file that is opened.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115 (it stays open)
     try:
         sys.exit(group.main(prog_name="bisect", standalone_mode=False) or 0)
     except click.ClickException as error:
@@ -29,20 +34,25 @@ def run_guarded(group: click.Group) -> NoReturn:
         _exit(INTERRUPTED, "Interrupted. Finished runs are kept: the same command goes on from here.")
     except BisectError as error:
         _exit(error.exit_code, str(error))
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
         _exit(MachineError.exit_code, str(MachineError.from_os_error(error)))
     except Exception as error:
         message = f"This is a bug in torch-bisector ({error!r}). Please report the text above."
         _exit(BisectError.exit_code, message, shown=f"{traceback.format_exc()}Error: {message}")
+    finally:
+        try:
+            sys.stderr.flush()
+        except OSError:  # progress that nobody read would turn the exit code into 120
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def _exit(code: int, message: str, *, shown: str = "") -> NoReturn:
-    from bisector.report.text import clean  # not at the top, so that --help starts fast
+    # Not at the top, so that --help starts fast.
+    from bisector.cli.output import print_text, print_to_stderr
+    from bisector.model.redaction import without_credentials
 
-    click.echo(clean(shown.rstrip() or (message if code == INTERRUPTED else f"Error: {message}")), err=True)
-    if "--json" in sys.argv[1:]:
-        click.echo(json.dumps({"error": message, "exit_code": code}))
+    with suppress(OSError):
+        print_to_stderr(shown.rstrip() or (message if code == INTERRUPTED else f"Error: {message}"))
+        if "--json" in sys.argv[1:]:
+            print_text(json.dumps({"error": without_credentials(message), "exit_code": code}))
     sys.exit(code)

@@ -1,21 +1,48 @@
-"""Standard output, in any locale."""
+"""Standard output and standard error, in any locale, and whether or not anyone reads them."""
 
+import errno
 import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TextIO
 
+from bisector.model.redaction import without_credentials
 from bisector.report.text import clean, in_columns
 
 
+@contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    """A reader that has gone away stops no work and changes no exit code."""
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or what is buffered fails again at exit
+        if error.errno not in (errno.EPIPE, errno.EBADF):
+            raise
+
+
 def print_text(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(clean(text).rstrip("\n").encode(encoding, errors="replace").decode(encoding), flush=True)
+    _print(text, sys.stdout)
+
+
+def print_to_stderr(text: str) -> None:
+    _print(without_credentials(text), sys.stderr)
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2, default=str), flush=True)
+    with writing_to(sys.stdout):
+        print(json.dumps(document, indent=2, default=str))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     lines = [[" ".join(clean(cell).split()) for cell in row] for row in (header, *rows)]
     print_text("\n".join(in_columns(lines)))
+
+
+def _print(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    with writing_to(stream):
+        print(clean(text).rstrip("\n").encode(encoding, errors="replace").decode(encoding), file=stream)

@@ -9,7 +9,7 @@ import click
 
 from bisector import flow
 from bisector.cli.options import fresh_option, json_option, parsed, run_settings, where_to_run, with_settings
-from bisector.cli.output import print_json, print_text
+from bisector.cli.output import print_json, print_text, print_to_stderr, writing_to
 from bisector.cli.post_command import checked_client
 from bisector.flow import Bisection, Options
 from bisector.github import GitHub, Target, parse_target
@@ -22,7 +22,6 @@ from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
 from bisector.oracle import Confirmation
 from bisector.report import post_result, print_result, progress, render
-from bisector.report.text import clean
 from bisector.repro import Repro, load_repro, parse_build_spec
 from bisector.runner.resources import open_resources
 from bisector.timelines.plan import make_plan
@@ -85,27 +84,31 @@ def command(
     with progress() as listener:
         opening = open_resources(settings, listener, jobs=jobs, ray=ray)
         result, folder = flow.run(repro, options, opening, settings, listener)
+    try:
+        _print(result, folder, as_json)
+    finally:  # a full disk under standard output must not cost the post
+        code = _post(result, target, client) if target and client else result.exit_code
+    return code
+
+
+def _print(result: Result, folder: Path, as_json: bool) -> None:
     if as_json:
         print_text(render(result, "json"))
     if result.status == "environment":
-        click.echo(clean(f"Error: {result.message}"), err=True)
+        print_to_stderr(f"Error: {result.message}")
     elif not as_json:
-        print_result(result, folder)
-    return _post(result, target, client) if target and client else result.exit_code
+        with writing_to(sys.stdout):
+            print_result(result, folder)
 
 
 def _post(result: Result, target: Target, client: GitHub) -> int:
     if result.after is None:
-        click.echo(
-            f"Nothing was posted, because no boundary was found. `bisect post {target}` posts it anyway.", err=True
-        )
+        print_to_stderr(f"Nothing was posted, because no boundary was found. `bisect post {target}` posts it anyway.")
         return result.exit_code
     try:
-        click.echo(f"Posted: {post_result(result, target, client)}", err=True)
+        print_to_stderr(f"Posted: {post_result(result, target, client)}")
     except MachineError as error:
-        click.echo(
-            clean(f"Error: {error} The result is saved: `bisect post {target} --run {result.id}` sends it."), err=True
-        )
+        print_to_stderr(f"Error: {error} The result is saved: `bisect post {target} --run {result.id}` sends it.")
         return error.exit_code
     return result.exit_code
 

@@ -8,19 +8,16 @@ from dataclasses import replace
 import click
 
 from bisector.cli.options import parsed, where_to_run, with_settings
-from bisector.cli.output import print_text
+from bisector.cli.output import print_text, print_to_stderr
 from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
 from bisector.report import progress
-from bisector.report.text import clean
 from bisector.repro import NightlyConfig, load_config
 from bisector.service.dashboard import site_folder
-from bisector.service.ledger import Ledger
-from bisector.service.loop import Loop
-from bisector.service.nightly import Means, check_nightly, client_for
-from bisector.service.schedule import Clock
-from bisector.service.tally import Tally
-from bisector.service.web import serving
+from bisector.service.nightly import check_nightly, client_for, load_watched
+from bisector.service.result import NightlyResult
+from bisector.service.serve import Clock, Scheduler, serving
+from bisector.service.store import ServiceStore
 from bisector.store import Database
 
 
@@ -45,22 +42,18 @@ def command(
     config = load_config(source)
     client_for(config)  # a missing token is said now, not in a log that nobody reads
     with Database(settings.database) as database:
-        site = site_folder(config, settings, Ledger(database, config))
+        site = site_folder(config, settings, ServiceStore(database, config, load_watched(config)))
 
-    def check(current: NightlyConfig) -> Tally:
+    def check(current: NightlyConfig) -> NightlyResult:
+        current, client = replace(current, site=site), client_for(current)
         with progress() as listener:
-            tally = check_nightly(
-                replace(current, site=site), Means(settings, listener, client_for(current), jobs, ray)
-            )
-        print_text(tally.text())
-        return tally
+            result = check_nightly(current, settings, listener, client, jobs=jobs, ray=ray)
+        print_text(result.text())
+        return result
 
-    def say(text: str) -> None:
-        click.echo(clean(text), err=True)
-
-    loop = Loop(config, check, say, Clock(lambda: dt.datetime.now(dt.UTC), time.sleep), retry)
-    with suppress(KeyboardInterrupt), serving(site, host, port, loop.health) as url:
-        say(f"The dashboard is at {url}")
-        loop.run()
-    say("Stopped.")
+    scheduler = Scheduler(config, check, print_to_stderr, Clock(lambda: dt.datetime.now(dt.UTC), time.sleep), retry)
+    with suppress(KeyboardInterrupt), serving(site, host, port, scheduler.health) as url:
+        print_to_stderr(f"The dashboard is at {url}")
+        scheduler.run()
+    print_to_stderr("Stopped.")
     return 0

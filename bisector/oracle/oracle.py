@@ -155,18 +155,28 @@ class Oracle:
             self.observe([candidate])
         return all(run.observation.outcome == "passed" for run in self.runs(candidate))
 
-    def shows(
-        self, candidate: Candidate, is_sought: Callable[[Failure], bool], times: int, tries: int | None = None
-    ) -> bool:
-        """Whether it fails that way so many times, before even a rare failure would have."""
-        tries = tries or (FLAKY_FAILING_END_TRIES if self.is_flaky else FAILING_END_TRIES)
-        while True:
-            seen = [run.observation for run in self.runs(candidate)]
-            if sum(each.outcome == "failed" and any(map(is_sought, each.failures)) for each in seen) >= times:
-                return True
-            if len(seen) >= tries or any(each.outcome == "unusable" for each in seen):
-                return False
-            self.observe([candidate])
+    def first_run(self, candidate: Candidate) -> Run:
+        """Rule 5: a timeout counts only once the control has shown how long a pass takes."""
+        (run,) = self.observe([candidate])
+        if run.observation.timed_out and self._control:
+            self.passes_repeatedly(self._control)
+        return run if run in self.runs(candidate) else self.observe([candidate])[0]
+
+    def fails_repeatedly(self, candidate: Candidate, is_sought: Callable[[Failure], bool]) -> bool:
+        """Whether it fails that way twice, before even a rare failure would have."""
+        return self._fails(candidate, is_sought, times=2)
+
+    def can_fail(self, candidate: Candidate, is_sought: Callable[[Failure], bool]) -> bool:
+        """Whether it fails that way at all, when it is tried as often as a bad end."""
+        return self._fails(candidate, is_sought)
+
+    def still_fails(self, candidate: Candidate, is_sought: Callable[[Failure], bool]) -> bool:
+        """For a failure that is known: one run that does something else does not end it."""
+        return self._fails(candidate, is_sought, tries=2)
+
+    def fails_at_once(self, candidate: Candidate, is_sought: Callable[[Failure], bool]) -> bool:
+        """For one that is expected to pass."""
+        return self._fails(candidate, is_sought, tries=1)
 
     def fails_more_often(self, passing: Candidate, failing: Candidate) -> bool:
         """For a failure that comes and goes: whether new runs of the two in turn show that only one has it.
@@ -239,6 +249,18 @@ class Oracle:
 
     def start_over(self) -> None:
         self._runs.discard(lambda run: True)
+
+    def _fails(
+        self, candidate: Candidate, is_sought: Callable[[Failure], bool], times: int = 1, tries: int | None = None
+    ) -> bool:
+        tries = tries or (FLAKY_FAILING_END_TRIES if self.is_flaky else FAILING_END_TRIES)
+        while True:
+            seen = [run.observation for run in self.runs(candidate)]
+            if sum(each.outcome == "failed" and any(map(is_sought, each.failures)) for each in seen) >= times:
+                return True
+            if len(seen) >= tries or any(each.outcome == "unusable" for each in seen):
+                return False
+            self.observe([candidate])
 
     def _take_step(self, step: Ask, candidates: Sequence[Candidate], direction: Direction) -> None:
         labels = tuple(candidate.label for candidate in candidates)

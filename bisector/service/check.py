@@ -1,228 +1,296 @@
-"""One repro on the newest nightly: what that says, given what is known of the repro."""
+"""Find each repro's newest nightly, check those that have something new side by side, and say which are not current."""
 
 import datetime as dt
+import logging
+import statistics
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 
-from bisector.failure import is_api_error, same_failure
-from bisector.model.build import Build, Candidate
-from bisector.model.failure import Failure
-from bisector.oracle import Finding
-from bisector.service.inquiry import Inquiry
-from bisector.service.sameness import is_failure_of
-from bisector.service.state import Incident, Outcome, Standing
+from bisector.flow import Bisection, Options, look_up
+from bisector.model.build import Build, BuildSpec, Candidate
+from bisector.model.errors import CancelledError, MachineError, UnusableBuildError, UsageError
+from bisector.model.events import Notes, ignore
+from bisector.model.result import Direction, NewestCheck, Result
+from bisector.oracle import Confirmation, Finding
+from bisector.repro import NightlyConfig, Repro
+from bisector.results.builder import ResultBuilder
+from bisector.runner.resources import Resources
+from bisector.service.outcome import Decision, ReproCheck
+from bisector.service.state import STYLES, Nightly, ReproState, WatchedRepro
+from bisector.service.store import ServiceStore
+from bisector.store import Runs
+from bisector.store.tables import Night
+from bisector.timelines.ends import find_one
+from bisector.timelines.finder import Finder, NoSuchBuildError
 
-Reading = tuple[Outcome, str]
+log = logging.getLogger(__name__)
 
-_PASSES_REMEMBERED = 8
-_SUSPECT_FOR = dt.timedelta(days=90)  # after a stray failure, a few runs that agree prove too little
-_NOT_WORSE = ("both_pass", "ends_swapped")
+_CURRENT_FOR = dt.timedelta(days=7)
+_WORTH_ANOTHER_TRY = ("machine", "unclear", "invalid")
+_UNTESTED = ("unusable", "machine", "invalid")
+_GPUS_LOST: Decision = (
+    "machine",
+    (
+        "It last ran on GPUs, and too few are visible now, so it was not run. See `bisect doctor` and "
+        "CUDA_VISIBLE_DEVICES. To check it on the CPU from now on, set `device: cpu` in the repro."
+    ),
+)
 
 
-class Check:
-    """`run` brings `standing` up to date, apart from the outcome that it returns."""
+@dataclass(frozen=True)
+class NewestNightly:
+    """The newest that suits a repro here, which may be one that the index no longer lists."""
 
-    def __init__(self, inquiry: Inquiry, standing: Standing, digest: str) -> None:
-        self._inquiry = inquiry
-        self._oracle = inquiry.oracle
-        self._newest = inquiry.newest
-        self._standing = standing
-        self._digest = digest
-        self._incident = standing.open_incident
+    build: Build
+    finder: Finder
 
-    def run(self) -> Reading:
-        outcome, detail = self._read()
-        if outcome == "flaky":
-            self._standing.flaked_on = self._inquiry.tonight.date
-        return outcome, detail
+    @staticmethod
+    def find(resources: Resources, repro: Repro, notes: Notes) -> "NewestNightly":
+        def look(finder: Finder) -> Build:
+            try:
+                return find_one(finder, finder.latest(nightly=True))
+            except NoSuchBuildError:
+                trouble = _listing_trouble(finder, finder.targets.variants(finder.project.nightlies.index))
+                if trouble is None:
+                    raise
+                raise MachineError(trouble) from None
 
-    def _read(self) -> Reading:
-        incident, inquiry = self._incident, self._inquiry
-        if incident and incident.flaky:
-            self._oracle.assume_flaky()
-        first = inquiry.run(self._newest)
-        if first.outcome == "passed" and self._oracle.is_flaky and not self._oracle.criterion.metric:
-            self._oracle.verdict(Candidate(self._newest))
-        if inquiry.failures(self._newest):
-            return self._failing()
-        if first.outcome == "unusable" or self._oracle.criterion.verdict(first) == "other_failure":
-            self._standing.settled = first.lasting
-            return "unusable", self._oracle.criterion.detail(first) or ""
-        if incident and incident.failure.kind != "metric":
-            return self._maybe_fixed(incident)
-        return self._measured() if self._oracle.criterion.metric else self._passing()
+        return NewestNightly(*look_up(resources, repro, notes, look, "nightly check"))
 
-    def _passing(self, outcome: Outcome = "passing", detail: str = "") -> Reading:
-        self._standing.passed = [*self._inquiry.older_passes, self._inquiry.tonight][-_PASSES_REMEMBERED:]
-        self._standing.passed_digest = self._digest
-        return outcome, detail
+    @property
+    def nightly(self) -> Nightly:
+        return Nightly.of(self.build)
 
-    def _failing(self) -> Reading:
-        inquiry, incident = self._inquiry, self._incident
-        failure = inquiry.focus(self._newest)
-        if incident and not incident.doubt:
-            return self._still_broken(incident, failure)
-        if inquiry.control is None:
-            return self._without_control(failure.headline)
-        flaked_on = self._standing.flaked_on
-        if flaked_on and inquiry.tonight.date - flaked_on <= _SUSPECT_FOR:
-            self._oracle.assume_flaky()
-        if not inquiry.fails(self._newest, lambda other: self._is_sought(other, failure), times=2):
-            return "flaky", f"It failed this way in 1 of {len(inquiry.seen(self._newest))} runs: {failure.headline}"
-        good = self._good_build(inquiry.control)
-        if good is None:
-            return self._control_failed(inquiry.control, failure.headline)
-        # Far cheaper than a search that has nothing to find.
-        if self._oracle.is_flaky and not self._oracle.fails_more_often(Candidate(good), Candidate(self._newest)):
-            return "flaky", f"It fails now and then, and not clearly more than on {good.version}: {failure.headline}"
-        return self._searched(inquiry.search(good, "regression"), failure.headline)
+    @property
+    def previous(self) -> Nightly | None:
+        known = map(Nightly.of, reversed(self._known()))
+        return next((nightly for nightly in known if nightly.date < self.nightly.date), None)
 
-    def _is_sought(self, other: Failure, failure: Failure) -> bool:
-        return bool(self._oracle.criterion.expect) or same_failure(failure, other)
+    def locate(self, older: Nightly) -> Candidate | None:
+        """That nightly; if it is gone, the nearest before it, or else the oldest that is left."""
+        try:
+            build = find_one(self.finder, BuildSpec(older.date), outward=-1)
+        except NoSuchBuildError:
+            build = self._known()[0]
+        return Candidate(build) if Nightly.of(build).date < self.nightly.date else None
 
-    def _without_control(self, what: str) -> Reading:
-        if self._inquiry.older_passes:
-            return "unclear", f"{what}. No older nightly is left to compare with."
-        return "never_passed", f"No pass is on record, so no build is blamed; `bisect run` finds an older break: {what}"
+    def _known(self) -> list[Build]:
+        return self.finder.project.nightlies.all_known(self.finder.target_of(self.build))
 
-    def _good_build(self, control: Build) -> Build | None:
-        """A build that passed before and still does. If the bug comes and goes, the last pass may have been luck."""
-        inquiry = self._inquiry
-        is_good = inquiry.passes_repeatedly(control)
-        if self._comes_and_goes(control) or self._comes_and_goes(self._newest):
-            self._oracle.assume_flaky()
-        older = inquiry.locate(inquiry.older_passes[0]) if self._oracle.is_flaky else None
-        if older and inquiry.passes_repeatedly(older):
-            return older
-        return control if is_good else None
 
-    def _comes_and_goes(self, build: Build) -> bool:
-        return {each.outcome for each in self._inquiry.seen(build)} >= {"passed", "failed"}
+class Checker:
+    def __init__(self, resources: Resources, config: NightlyConfig, store: ServiceStore, today: dt.date) -> None:
+        self._resources = resources
+        self._config = config
+        self._store = store
+        self._today = today
+        # A stored run may be older than a change of the machine, which is the very thing to rule out.
+        self._options = Options(config.depth, Confirmation.every_night(), config.budget, fresh=True)
+        self._newest: dict[object, NewestNightly | None] = {}
 
-    def _control_failed(self, control: Build, what: str) -> Reading:
-        if self._comes_and_goes(control) or self._comes_and_goes(self._newest):
-            return "flaky", f"It fails now and then, on {control.version} too: {what}"
-        if self._standing.passed_digest != self._digest:
-            return "never_passed", f"Since it was edited, it does not pass on {control.version} either: {what}"
-        return "machine", (
-            f"{control.version} passed before and does not now, so the machine or the repro's data has changed and no "
-            f"build is blamed: {what}"
-        )
+    def due(self, repros: Sequence[WatchedRepro]) -> list[WatchedRepro]:
+        return [watched for watched in repros if self._is_due(watched)]
 
-    def _searched(self, finding: Finding, what: str) -> Reading:
-        if not self._can_be_trusted(finding):
-            if self._oracle.is_flaky or self._comes_and_goes(self._newest):
-                return "flaky", f"It fails now and then, and no build could be shown to be the cause: {what}"
-            return "unclear", f"The search ended without a boundary ({finding.reason}): {what}"
-        result, change = self._inquiry.report(finding)
-        if result.failure is None or (result.reason == "untestable" and not result.untestable):
-            self._standing.run = result.id  # the two sides differ in more than torch
-            return "unclear", " ".join([result.message, *result.notes[-1:]])
-        for earlier in self._standing.incidents:
-            earlier.lapsed = earlier.fix is None
-        incident = Incident(
-            failure=result.failure,
-            broke=change,
-            last_bad=self._inquiry.tonight,
-            digest=self._digest,
-            flaky=self._oracle.is_flaky,
-            api_error=is_api_error(result.failure),
-        )
-        self._standing.incidents.append(incident)
-        self._standing.passed, self._standing.passed_digest = [change.before], self._digest
-        return "broken", result.failure.headline
+    def run(self, repros: Sequence[WatchedRepro]) -> None:
+        with ThreadPoolExecutor(self._resources.pool.jobs) as pool:
+            try:
+                list(pool.map(self._check, repros))
+            except BaseException:
+                self._resources.pool.stop.set()
+                pool.shutdown(cancel_futures=True)
+                raise
 
-    def _can_be_trusted(self, finding: Finding) -> bool:
-        if finding.boundary is None:
-            return False
-        reason = finding.reason
-        if self._oracle.criterion.metric:
-            return reason != "budget" and (reason != "gradual" or len(finding.timeline) > 2)
-        if any(self._comes_and_goes(side.build) for side in finding.boundary):
-            self._oracle.assume_flaky()
-        sides = finding.sides(finding.boundary)
-        return not self._oracle.is_flaky or (reason != "budget" and self._oracle.fails_more_often(*sides))
+    def release_wheels(self, repros: Sequence[WatchedRepro]) -> None:
+        """Of repros that have left the config."""
+        for key in self._store.states.keys() - {watched.key for watched in repros}:
+            self._resources.home.pruner.keep(self._holder(key), "", [])
 
-    def _still_broken(self, incident: Incident, failure: Failure) -> Reading:
-        inquiry = self._inquiry
-        if inquiry.fails(self._newest, lambda each: is_failure_of(incident, each, self._digest), times=1, tries=2):
-            incident.last_bad, incident.changed_to = inquiry.tonight, None
-            incident.flaky |= self._comes_and_goes(self._newest)
-            return "broken", incident.failure.headline
-        if self._comes_and_goes(self._newest):
-            return "flaky", f"It failed in one run and passed in another: {failure.headline}"
-        if inquiry.control and inquiry.fails(inquiry.control, lambda each: same_failure(failure, each), 1, tries=1):
-            return self._control_failed(inquiry.control, failure.headline)
-        incident.last_bad, incident.changed_to = inquiry.tonight, failure
-        return "changed", failure.headline
+    def why_not_current(self, watched: WatchedRepro) -> str | None:
+        """Why the repro's state does not speak for a current build. Asked on every check, whether or not it ran."""
+        newest = self._newest_for(watched)
+        if newest is None:
+            return None  # its outcome says so
+        if trouble := _listing_trouble(newest.finder, [newest.build.variant]):
+            return trouble
+        today = newest.nightly.date if newest.nightly.is_replay else self._today
+        limit = f"more than {_CURRENT_FOR.days} days"
+        if today - newest.nightly.date > _CURRENT_FOR:
+            return (
+                f"The newest nightly that can run here, {newest.build.version}, is {limit} old. Bring "
+                f"{newest.finder.project.nightlies.index.name} up to date, give another --nightly-index, or choose a "
+                "`python` and a `variant` that are still built."
+            )
+        nights = self._store.nights.of(watched.key) if self._store.state(watched.key).outcome == "unusable" else []
+        days = [night.day for night in nights[:1] + [each for each in nights if each.outcome not in _UNTESTED]]
+        if days and today - dt.date.fromisoformat(days[-1]) > _CURRENT_FOR:
+            return (
+                f"No nightly could be tested with {watched.name} for {limit}, since that of {days[-1]}. Mend what "
+                "its message names, or take it out of the config."
+            )
+        return None
 
-    def _maybe_fixed(self, incident: Incident) -> Reading:
-        inquiry = self._inquiry
-        if not inquiry.passes_repeatedly(self._newest):
-            return self._not_steady(incident)
-        bad = self._bad_build(incident)
-        if bad is None:
-            return self._unconfirmed(incident)
-        inquiry.focus(bad)
-        finding = inquiry.search(bad, "fix")
-        is_proven = not inquiry.failures(self._newest) and self._can_be_trusted(finding)
-        if inquiry.failures(self._newest):
-            return self._not_steady(incident)
-        if not is_proven and self._oracle.is_flaky:
-            return "flaky", f"It passes, but fails too seldom on {bad.version} to prove a fix."
-        return self._fixed(incident, finding)
+    def _is_due(self, watched: WatchedRepro) -> bool:
+        newest, state = self._newest_for(watched), self._store.state(watched.key)
+        if newest is None or _lost_gpus(watched, state, newest):
+            return True
+        return state.is_due(newest.nightly, newest.finder.targets.device, watched.digest)
 
-    def _not_steady(self, incident: Incident) -> Reading:
-        if not self._inquiry.failures(self._newest):
-            return "unusable", "It passed, and then could not be tested."
-        return self._still_broken(incident, self._inquiry.focus(self._newest))
+    def _newest_for(self, watched: WatchedRepro) -> NewestNightly | None:
+        """Looked up once for all repros with the same needs. None leaves it to the check to say what is wrong."""
+        repro = watched.repro
+        if not isinstance(repro, Repro):
+            return None
+        needs = (repro.package, repro.torch, repro.device, repro.gpus, repro.variant, repro.python)
+        if needs not in self._newest:
+            plain = replace(repro, untrusted=False, mounts=(), network=True, shm_size=Repro.shm_size, memory=None)
+            try:
+                self._newest[needs] = NewestNightly.find(self._resources, plain, Notes(ignore))
+            except (MachineError, UsageError):
+                self._newest[needs] = None
+        return self._newest[needs]
 
-    def _bad_build(self, incident: Incident) -> Build | None:
-        """A build that had the failure, and has it now."""
+    def _check(self, watched: WatchedRepro) -> None:
+        self._resources.pool.stop.check()
+        newest, value = self._newest_for(watched), None
+        self._resources.home.note(f"Checking {watched.name}" + (f" on {newest.build.version}." if newest else "."))
+        state = self._store.state(watched.key).model_copy(deep=True, update={"settled": True, "run": None})
+        if newest and _lost_gpus(watched, state, newest):
+            newest, state.device = None, "cuda"
+            outcome, detail = _GPUS_LOST
+        else:
+            try:
+                (outcome, detail), value = self._decide(watched, state)
+            except Exception as error:
+                self._resources.pool.stop.check()
+                outcome, detail = _decision_on(error)
+        state.outcome, state.detail, state.digest = outcome, detail, watched.digest
+        state.settled &= outcome not in _WORTH_ANOTHER_TRY
+        night = None
+        if newest:
+            state.checked, state.device = newest.nightly, newest.finder.targets.device
+            night = Night(str(newest.nightly.date), newest.build.version, outcome, detail, value)
+        self._store.save(watched.key, state, night)
+        self._resources.home.note(f"{watched.name}: {STYLES[outcome].words}.")
 
-        def is_known(failure: Failure) -> bool:
-            changed = incident.changed_to
-            return is_failure_of(incident, failure, self._digest) or bool(changed and same_failure(changed, failure))
+    def _decide(self, watched: WatchedRepro, state: ReproState) -> tuple[Decision, float | None]:
+        """A repro with no pass on record gets one look at the nightly before: the break may be tonight's."""
+        if not isinstance(watched.repro, Repro):
+            raise watched.repro
+        notes = Notes(self._resources.home.listener)
+        newest = NewestNightly.find(self._resources, watched.repro, notes)
+        general = len(notes.kept)  # what is said before the first run is about the runtime, and explains no outcome
+        if newest.nightly.date > self._today + dt.timedelta(days=1):
+            notes.fall_back(f"{newest.build.version} is dated after this machine's clock, so its age is not known.")
+        passed = [nightly for nightly in state.passed if nightly.date < newest.nightly.date]
+        has_looked = state.outcome == "never_passed" and state.digest == watched.digest
+        (outcome, detail), value = self._run(watched, watched.repro, state, newest, passed)
+        if outcome == "never_passed" and not has_looked and not passed and newest.previous:
+            second, _ = self._run(watched, watched.repro, state, newest, [newest.previous])
+            if second == ("passing", ""):
+                outcome, detail = "flaky", f"It failed in one run and passed in another: {detail}"
+            elif second[0] != "never_passed":
+                outcome, detail = second
+        # A break or a fix has a report for its notes. Rule 7: any other outcome says what was not tested.
+        if outcome not in ("broken", "changed", "fixed"):
+            remarks = [*(notes.kept[general:] if outcome != "passing" else []), *notes.fallbacks]
+            detail = _followed_by(detail, remarks)
+        return (outcome, detail), value
 
-        builds = filter(None, map(self._inquiry.locate, (incident.last_bad, incident.broke.after)))
-        tries = 1 if incident.doubt else None
-        return next((build for build in builds if self._inquiry.fails(build, is_known, times=1, tries=tries)), None)
+    def _run(
+        self, watched: WatchedRepro, repro: Repro, state: ReproState, newest: NewestNightly, passed: Sequence[Nightly]
+    ) -> tuple[Decision, float | None]:
+        """The decision, and the metric's value on the newest build."""
+        home, stop, notes = self._resources.home, self._resources.pool.stop, newest.finder.notes
+        control = found.build if passed and (found := newest.locate(passed[-1])) else None
+        window = [control or newest.build, newest.build]
+        bisection = Bisection(self._resources, repro, self._options, newest.finder, window, control)
+        findings: list[Finding] = []
 
-    def _unconfirmed(self, incident: Incident) -> Reading:
-        incident.lapsed = incident.digest != self._digest
-        cause = "The repro was edited, and" if incident.lapsed else "Newer builds pass, but"
-        incident.doubt = f"{cause} the failure no longer shows on {incident.last_bad.version}, so no fix is proven."
-        return self._passing("unconfirmed", incident.doubt)
+        def search(older: Build, direction: Direction) -> Finding:
+            budget.enter_context(bisection.cancel.after(self._options.budget))  # for this and what follows
+            findings.append(bisection.search_between(older, newest.build, direction))
+            stop.check()
+            return findings[-1]
 
-    def _fixed(self, incident: Incident, finding: Finding) -> Reading:
-        if finding.boundary is None:
-            return self._unconfirmed(incident)
-        result, change = self._inquiry.report(finding)
-        for each in self._standing.incidents:
-            if each.is_open:
-                each.fix, each.doubt = change, None
-        self._standing.passed, self._standing.passed_digest = [self._inquiry.tonight], self._digest
-        return "fixed", result.message
+        def conclude(finding: Finding) -> tuple[Finding, Result]:
+            builder, is_fix = ResultBuilder(repro, notes, home.settings, None, None), finding.direction == "fix"
+            builder.update(newest=NewestCheck(version=newest.build.version, verdict="pass" if is_fix else "fail"))
+            findings.append(bisection.conclude(finding, builder))
+            stop.check()
+            return findings[-1], builder.save(Runs(home.database))
 
-    def _measured(self) -> Reading:
-        """Yesterday's figure says nothing of today's machine, so the last good build is measured again."""
-        inquiry, incident, control = self._inquiry, self._incident, self._inquiry.control
-        if control is None:
-            verdict = self._oracle.verdict(Candidate(self._newest))
-            return self._passing() if verdict == "pass" else self._without_control(self._figure())
-        is_broken = incident is not None and not incident.doubt
-        finding = inquiry.compare(control) if is_broken else inquiry.search(control, "regression")
-        reason = finding.reason
-        if reason in _NOT_WORSE:
-            return self._recovered(incident) if incident and is_broken else self._passing()
-        if finding.boundary is None and reason != "budget":
-            return self._control_failed(control, self._figure())
-        if incident and is_broken:
-            incident.last_bad, incident.changed_to = inquiry.tonight, None
-            return "broken", incident.failure.headline
-        return self._searched(finding, self._figure())
+        with bisection, ExitStack() as budget:
+            oracle, candidate = bisection.oracle, Candidate(newest.build)
+            check = ReproCheck(oracle, state, watched.digest, candidate, passed, newest.locate, search, conclude)
+            decision = check.decide()
+            stop.check()  # the oracle takes a shutdown for the end of its budget
+            notes.keep(findings[-1].notes if findings else ())
+            self._keep_wheels(watched, state, bisection, newest.finder)
+            metrics = [run.observation.metrics for run in oracle.runs(candidate)]
+        values = [each[repro.metric.name] for each in metrics if repro.metric and repro.metric.name in each]
+        return decision, statistics.median(values) if values else None
 
-    def _recovered(self, incident: Incident) -> Reading:
-        bad = self._inquiry.locate(incident.broke.after if incident.changed_to else incident.last_bad)
-        return self._fixed(incident, self._inquiry.search(bad, "fix")) if bad else self._unconfirmed(incident)
+    def _keep_wheels(self, watched: WatchedRepro, state: ReproState, bisection: Bisection, finder: Finder) -> None:
+        """The index forgets, and the next break or fix is proven on these."""
 
-    def _figure(self) -> str:
-        return self._oracle.criterion.detail(self._inquiry.seen(self._newest)[-1]) or ""
+        def wheels_of(nightly: Nightly) -> list[str]:
+            target = finder.target_of(Build(nightly.version, nightly.python, nightly.variant))
+            build = finder.project.nightlies.known(nightly.date, target)
+            return bisection.wheels_of([Candidate(build)]) if build else []
+
+        pruner, incident = self._resources.home.pruner, state.open_incident
+        needed = [*state.passed[-1:], *([incident.broke.after, incident.last_bad] if incident else [])]
+        wheels = [sha256 for nightly in needed for sha256 in wheels_of(nightly)]
+        pruner.keep(self._holder(watched.key), f"the nightly check of {watched.name}", wheels)
+        if self._config.keep_wheels == "all":
+            for build in {run.candidate.build for run in bisection.oracle.all_runs() if run.candidate.build.date}:
+                if wheels := wheels_of(Nightly.of(build)):
+                    pruner.keep(f"nightly {build.version} {build.python}", "keep_wheels: all", wheels)
+
+    def _holder(self, key: str) -> str:
+        return f"nightly {self._store.scope} {key}"
+
+
+def _listing_trouble(finder: Finder, variants: Sequence[str]) -> str | None:
+    """Wheels that were fetched before would hide that the index has stopped answering."""
+    nightlies = finder.project.nightlies
+    if not variants or any(map(nightlies.listed_dates, variants)):
+        return None
+    why = nightlies.index.listing_trouble(finder.project.name, variants[0]) or "it has only releases"
+    return (
+        f"The index {nightlies.index.name} lists no nightly: {why}. Check its address and the access to it. "
+        f"{finder.remedy(nightly=True)}"
+    )
+
+
+def _lost_gpus(watched: WatchedRepro, state: ReproState, newest: NewestNightly) -> bool:
+    """Whether `device: auto` would now choose the CPU for a repro that last ran on GPUs."""
+    repro = watched.repro
+    if not isinstance(repro, Repro) or repro.device != "auto" or repro.variant == "cpu":
+        return False
+    # The first release did not store the device, but took GPU wheels only for GPUs where there were CPU wheels.
+    had_gpu_wheel = state.checked is not None and state.checked.variant.startswith(("cu", "rocm"))
+    had_gpus = state.device == "cuda" if state.device else had_gpu_wheel and newest.build.variant == "cpu"
+    return had_gpus and newest.finder.targets.device == "cpu"
+
+
+def _followed_by(detail: str, sentences: Sequence[str]) -> str:
+    more = [sentence for sentence in dict.fromkeys(sentences) if sentence not in detail]
+    return " ".join([f"{detail.removesuffix('.')}."] * bool(detail) + more) if more else detail
+
+
+def _decision_on(error: Exception) -> Decision:
+    """One repro's trouble never stops the others, not even a bug in this program."""
+    match error:
+        case UsageError():
+            return "invalid", str(error)
+        case MachineError() | UnusableBuildError():
+            return "machine", str(error)
+        case OSError():
+            return "machine", str(MachineError.from_os_error(error))
+        case CancelledError():
+            return "unclear", "The budget ran out before a boundary was confirmed."
+    log.error("A check failed.", exc_info=error)
+    return "machine", f"This is a bug in torch-bisector ({error!r}). Please report it, with the traceback in the log."

@@ -1,121 +1,183 @@
 """One nightly check, from the config to the posts and the dashboard."""
 
+import datetime as dt
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from bisector.github import GitHub
+from bisector.model.build import BuildSpec
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError, UnreachableError
+from bisector.model.digest import digest
+from bisector.model.errors import MachineError, UnreachableError, UsageError
 from bisector.model.events import Listener, Note
 from bisector.model.settings import Settings
 from bisector.report.formats import write_atomically
-from bisector.repro import NightlyConfig, Repro
-from bisector.runner.resources import Resources, open_resources
-from bisector.service.checks import Checks
+from bisector.repro import Cell, NightlyConfig, Repro, load_repro, shipped_repros
+from bisector.runner.inputs import repro_digest
+from bisector.runner.resources import open_resources
+from bisector.service.check import Checker
 from bisector.service.dashboard import build_site, site_folder
-from bisector.service.ledger import Ledger
-from bisector.service.posting import Delivery, Outbox
-from bisector.service.tally import Row, Tally
-from bisector.service.threads import assign_markers
-from bisector.service.watches import Watch, load_watches
+from bisector.service.issues import assign_markers
+from bisector.service.posting import Delivery, IssuePoster
+from bisector.service.result import NightlyResult, ReproRow
+from bisector.service.state import WatchedRepro
+from bisector.service.store import ServiceStore
 from bisector.store.locks import file_lock, try_lock
-
-
-@dataclass(frozen=True)
-class Means:
-    settings: Settings
-    listener: Listener
-    client: GitHub | None = None  # None posts nothing: a dry run, if the config names a repository
-    jobs: int | None = None
-    ray: str | None = None
 
 
 def client_for(config: NightlyConfig) -> GitHub | None:
     return GitHub.from_environment(config.github.repo) if config.github else None
 
 
-def check_nightly(config: NightlyConfig, means: Means, *, dry_run: bool = False) -> Tally:
-    with _turn(means), open_resources(means.settings, means.listener, jobs=means.jobs, ray=means.ray) as resources:
-        watches, ledger = load_watches(config), Ledger(resources.home.database, config)
-        ran, delivery = _check_and_post(resources, config, watches, ledger, means.client)
-        site = site_folder(config, means.settings, ledger)
-        tally = Tally(config.path.stem, [_row(watch, ledger, ran) for watch in watches], delivery, site)
-        _write_outputs(tally, config, ledger)
+def check_nightly(
+    config: NightlyConfig,
+    settings: Settings,
+    listener: Listener,
+    client: GitHub | None,
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    dry_run: bool = False,
+    today: dt.date | None = None,
+) -> NightlyResult:
+    """Without a client nothing is posted. `today` is what the nightlies' age is measured from."""
+    with _one_at_a_time(settings, listener), open_resources(settings, listener, jobs=jobs, ray=ray) as resources:
+        repros = load_watched(config)
+        store = ServiceStore(resources.home.database, config, repros)
+        checker = Checker(resources, config, store, today or dt.datetime.now(dt.UTC).date())
+        ran, delivery = _check_and_post(checker, config, repros, store, client)
+        rows = [_row(watched, store, watched.key in ran, checker.why_not_current(watched)) for watched in repros]
+        result = NightlyResult(config.path.stem, rows, delivery, site_folder(config, settings, store))
+        _write_outputs(result, config, store)
         if not dry_run:
-            _mark_announced(ledger, tally.rows)
-        return tally
+            _mark_announced(store, rows)
+        return result
 
 
 @contextmanager
-def _turn(means: Means) -> Iterator[None]:
-    """One check at a time for each home. The one that waited usually finds nothing left to do."""
-    path = means.settings.state_dir / "nightly.lock"
+def _one_at_a_time(settings: Settings, listener: Listener) -> Iterator[None]:
+    """For each home. The check that waited usually finds nothing left to do."""
+    path = settings.state_dir / "nightly.lock"
     with try_lock(path) as is_free:
         if not is_free:
-            means.listener(Note("Another nightly check is running in this home. Waiting for it to end."))
+            listener(Note("Another nightly check is running in this home. Waiting for it to end."))
     with file_lock(path, Cancel()):
         yield
 
 
 def _check_and_post(
-    resources: Resources, config: NightlyConfig, watches: Sequence[Watch], ledger: Ledger, client: GitHub | None
+    checker: Checker, config: NightlyConfig, repros: Sequence[WatchedRepro], store: ServiceStore, client: GitHub | None
 ) -> tuple[set[str], Delivery]:
-    checks, delivery = Checks(resources, config, ledger), Delivery()
-    outbox = Outbox(ledger, watches, config.github) if config.github else None
-    if outbox and client and checks.due(watches):
-        _connect(outbox, client)
-    due = checks.due(watches)  # recalled issues may have added some
-    checks.run(due)
-    checks.release_wheels(watches)
-    for key in assign_markers(ledger.standings, config.github.repo if config.github else None):
-        ledger.save(key, ledger.standings[key])
-    if outbox and client:
-        outbox.send(client, delivery)
-    elif outbox:
-        delivery.posts += outbox.preview()
-    return {watch.key for watch in due}, delivery
+    poster, delivery = IssuePoster(store, repros, config.github) if config.github else None, Delivery()
+    if poster and client and checker.due(repros):
+        _connect(poster, client)
+    due = checker.due(repros)  # recalled issues may have added some
+    checker.run(due)
+    checker.release_wheels(repros)
+    for key in assign_markers(store.states, config.github.repo if config.github else None, store.foreign_markers()):
+        store.save(key, store.states[key])
+    if poster and client:
+        poster.send(client, delivery)
+    elif poster:
+        delivery.posts += poster.preview()
+    return {watched.key for watched in due}, delivery
 
 
-def _connect(outbox: Outbox, client: GitHub) -> None:
+def _connect(poster: IssuePoster, client: GitHub) -> None:
     """A wrong token stops the check before the long work. An outage does not: it may be over by the end."""
     with suppress(UnreachableError):
         client.check_access()
-        outbox.recall(client)
+        poster.recall(client)
 
 
-def _row(watch: Watch, ledger: Ledger, ran: set[str]) -> Row:
-    standing = ledger.standing(watch.key)
-    sent = ledger.sent.get(standing.incidents[-1].marker or "") if standing.incidents else None
-    is_new = any(incident.is_open and not incident.announced for incident in standing.incidents)
-    metric = watch.repro.metric if isinstance(watch.repro, Repro) else None
-    return Row(watch.key, watch.name, standing, sent.url if sent else None, watch.key in ran, is_new, metric)
+def _row(watched: WatchedRepro, store: ServiceStore, was_run: bool, not_current: str | None) -> ReproRow:
+    state = store.state(watched.key)
+    sent = store.posted.get(state.incidents[-1].marker or "") if state.incidents else None
+    is_new = any(incident.is_open and not incident.announced for incident in state.incidents)
+    metric = watched.repro.metric if isinstance(watched.repro, Repro) else None
+    return ReproRow(watched.key, watched.name, state, sent.url if sent else None, was_run, is_new, metric, not_current)
 
 
-def _write_outputs(tally: Tally, config: NightlyConfig, ledger: Ledger) -> None:
-    with _noting_failure(tally, "The dashboard"):
-        build_site(tally.site, tally.title, tally.rows, ledger)
+def _write_outputs(result: NightlyResult, config: NightlyConfig, store: ServiceStore) -> None:
+    with _noting_failure(result, "The dashboard"):
+        build_site(result.site, result.title, result.rows, store)
     if config.junit:
-        with _noting_failure(tally, "The JUnit file"):
-            write_atomically(config.junit, tally.junit())
+        with _noting_failure(result, "The JUnit file"):
+            write_atomically(config.junit, result.junit())
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with _noting_failure(tally, "The step summary"), Path(summary).open("a", encoding="utf-8") as file:
-            file.write(tally.markdown())
+        with _noting_failure(result, "The step summary"), Path(summary).open("a", encoding="utf-8") as file:
+            file.write(result.markdown())
 
 
 @contextmanager
-def _noting_failure(tally: Tally, what: str) -> Iterator[None]:
+def _noting_failure(result: NightlyResult, what: str) -> Iterator[None]:
     """A file that cannot be written must not hide a new regression."""
     try:
         yield
     except OSError as error:
-        tally.delivery.errors.append(f"{what} was not written. {MachineError.from_os_error(error)}")
+        result.delivery.errors.append(f"{what} was not written. {MachineError.from_os_error(error)}")
 
 
-def _mark_announced(ledger: Ledger, rows: Sequence[Row]) -> None:
+def _mark_announced(store: ServiceStore, rows: Sequence[ReproRow]) -> None:
     for row in filter(lambda row: row.is_new, rows):
-        for incident in row.standing.incidents:
+        for incident in row.state.incidents:
             incident.announced = True
-        ledger.save(row.key, row.standing)
+        store.save(row.key, row.state)
+
+
+def load_watched(config: NightlyConfig) -> list[WatchedRepro]:
+    """A config's repros, once for each cell of its matrix."""
+    repros = {path: _load(path) for path in config.repros}
+    shipped = {path: f"shipped:{name}" for name, path in shipped_repros().items()}
+    places = {path: shipped.get(path) or Path(os.path.relpath(path, config.path.parent)).as_posix() for path in repros}
+    names = {path: _name(path, repro, config) for path, repro in repros.items()}
+    uses = Counter(names.values())
+    watched = []
+    for path, repro in repros.items():
+        name = names[path] if uses[names[path]] == 1 else f"{names[path]} ({places[path].removeprefix('shipped:')})"
+        watched += [_on_cell(places[path], name, repro, cell) for cell in config.cells if _can_run(repro, cell)]
+    if not watched:
+        raise UsageError(f"{config.path}: every repro needs CUDA, and the matrix has no CUDA variant. Add one.")
+    return watched
+
+
+def _load(path: Path) -> Repro | UsageError:
+    try:
+        return load_repro(path)
+    except UsageError as error:
+        return error
+
+
+def _name(path: Path, repro: Repro | UsageError, config: NightlyConfig) -> str:
+    """A repro.yaml goes by its folder's name, unless that is the checkout's."""
+    name = repro.name if isinstance(repro, Repro) else path.stem
+    return path.parent.name if name == path.stem == "repro" and path.parent != config.path.parent else name
+
+
+def _can_run(repro: Repro | UsageError, cell: Cell) -> bool:
+    return not (isinstance(repro, Repro) and repro.device == "cuda" and cell.variant in ("cpu", "xpu"))
+
+
+def _on_cell(place: str, name: str, repro: Repro | UsageError, cell: Cell) -> WatchedRepro:
+    label = ", ".join(filter(None, (cell.variant, cell.python)))
+    suffix = f" [{label}]" if label else ""
+    if isinstance(repro, UsageError):
+        return WatchedRepro(place + suffix, name + suffix, repro)
+    variant, python = cell.variant or repro.variant, cell.python or repro.python
+    repro = replace(repro, name=name, good=None, bad=BuildSpec(), variant=variant, python=python)
+    return WatchedRepro(
+        place + suffix,
+        name + suffix,
+        repro,
+        digest(repro_digest(_portable(repro)), repro.device, variant, python, repro.expect, repro.metric, repro.flaky),
+    )
+
+
+def _portable(repro: Repro) -> Repro:
+    """A mount's absolute paths change when the checkout moves, which is no edit."""
+    mounts = (replace(each, source=Path(each.source.name), target=Path(each.target).name) for each in repro.mounts)
+    return replace(repro, mounts=tuple(mounts))

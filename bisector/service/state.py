@@ -1,4 +1,4 @@
-"""What the service remembers about each repro that it watches."""
+"""What the service remembers about each repro that it repros."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -7,9 +7,12 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from bisector.model.build import Build
+from bisector.model.errors import UsageError
 from bisector.model.failure import Failure
 from bisector.model.observation import Verdict
 from bisector.report.junit import Outcome as JunitOutcome
+from bisector.repro import Repro
+from bisector.runner.request import Device
 
 Outcome = Literal[
     "passing",
@@ -27,7 +30,7 @@ Outcome = Literal[
 
 
 @dataclass(frozen=True)
-class Look:
+class OutcomeStyle:
     """How an outcome is shown."""
 
     words: str
@@ -36,19 +39,29 @@ class Look:
     junit: JunitOutcome
 
 
-LOOKS: dict[str, Look] = {
-    "broken": Look("broken", "✗", "fail", "failure"),
-    "changed": Look("broken in another way", "≠", "fail", "failure"),
-    "machine": Look("machine trouble", "!", "other_failure", "error"),
-    "unclear": Look("cause unclear", "≈", "other_failure", "error"),
-    "invalid": Look("wrong file", "#", "other_failure", "error"),
-    "never_passed": Look("never passed", "∅", "unusable", "skipped"),
-    "flaky": Look("flaky", "~", "unusable", "skipped"),
-    "unusable": Look("not testable", "?", "unusable", "skipped"),
-    "unconfirmed": Look("passing, fix unconfirmed", "○", "pass", "passed"),
-    "fixed": Look("fixed", "✓", "pass", "passed"),
-    "passing": Look("passing", "✓", "pass", "passed"),
+STYLES: dict[str, OutcomeStyle] = {
+    "broken": OutcomeStyle("broken", "✗", "fail", "failure"),
+    "changed": OutcomeStyle("broken in another way", "≠", "fail", "failure"),
+    "machine": OutcomeStyle("machine trouble", "!", "other_failure", "error"),
+    "unclear": OutcomeStyle("cause unclear", "≈", "other_failure", "error"),
+    "invalid": OutcomeStyle("wrong file", "#", "other_failure", "error"),
+    "never_passed": OutcomeStyle("never passed", "∅", "unusable", "skipped"),
+    "flaky": OutcomeStyle("flaky", "~", "unusable", "skipped"),
+    "unusable": OutcomeStyle("not testable", "?", "unusable", "skipped"),
+    "unconfirmed": OutcomeStyle("passing, fix unconfirmed", "○", "pass", "passed"),
+    "fixed": OutcomeStyle("fixed", "✓", "pass", "passed"),
+    "passing": OutcomeStyle("passing", "✓", "pass", "passed"),
 }
+
+
+@dataclass(frozen=True)
+class WatchedRepro:
+    """One repro of a config, on one cell of its matrix."""
+
+    key: str  # the same wherever the checkout lies
+    name: str  # for people; unique within the config
+    repro: Repro | UsageError
+    digest: str = ""  # changes with any edit that can change a verdict
 
 
 class Nightly(BaseModel):
@@ -61,6 +74,10 @@ class Nightly(BaseModel):
     def of(cls, build: Build) -> Self:
         assert build.date
         return cls(version=build.version, date=build.date, python=build.python, variant=build.variant)
+
+    @property
+    def is_replay(self) -> bool:
+        return self.version.endswith(".replay")
 
 
 class Change(BaseModel):
@@ -79,8 +96,11 @@ class Incident(BaseModel):
     broke: Change
     last_bad: Nightly
     digest: str  # of the repro when it broke
+    package: str = "torch"
     flaky: bool = False
     api_error: bool = False
+    culprit: str | None = None  # the commit, if one was proven
+    cause_files: list[str] = []
     changed_to: Failure | None = None  # how `last_bad` fails, if in another way
     doubt: str | None = None  # why newer builds that pass do not count as a fix
     lapsed: bool = False  # it ended, but no fix was shown
@@ -94,10 +114,11 @@ class Incident(BaseModel):
         return self.fix is None and not self.lapsed
 
 
-class Standing(BaseModel):
+class ReproState(BaseModel):
     outcome: Outcome | None = None  # of the latest check
     detail: str = ""
     checked: Nightly | None = None
+    device: Device | None = None  # on which it was checked
     digest: str = ""  # of the repro that was checked
     settled: bool = False  # False: the same nightly is worth another check
     run: str | None = None  # a report on the latest check that belongs to no incident
@@ -110,7 +131,7 @@ class Standing(BaseModel):
     def open_incident(self) -> Incident | None:
         return next((incident for incident in reversed(self.incidents) if incident.is_open), None)
 
-    def is_due(self, newest: Build, digest: str) -> bool:
-        if self.checked is None or not self.settled or digest != self.digest:
+    def is_due(self, newest: Nightly, device: Device, digest: str) -> bool:
+        if self.checked is None or not self.settled or digest != self.digest or self.device not in (None, device):
             return True
-        return newest.version != self.checked.version and Nightly.of(newest).date >= self.checked.date
+        return newest.version != self.checked.version and newest.date >= self.checked.date

@@ -2,12 +2,13 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from bisector.model.build import Build, BuildSpec
-from bisector.model.errors import UsageError
+from bisector.model.errors import MachineError, UsageError
 from bisector.model.result import Direction
 from bisector.projects import Project
 from bisector.repro import parse_build_spec
@@ -28,6 +29,9 @@ def concrete(finder: Finder, spec: BuildSpec, other: BuildSpec | None) -> BuildS
         is_release = other.is_release if other else finder.project.nightlies.index.name == "none"
         return finder.latest(nightly=not is_release)
     if spec.date and spec.date > dt.date.today() + dt.timedelta(days=1):
+        with suppress(MachineError):  # the machine's clock may be behind
+            if spec.date <= (finder.newest(nightly=True).date or dt.date.min):
+                return spec
         raise UsageError(f"{spec} is in the future, so the window holds no such build. Use `latest`.")
     return spec
 

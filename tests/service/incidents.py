@@ -1,7 +1,7 @@
 """Made-up state of the nightly check, by the numbers of the stand-in nightlies."""
 
 from bisector.model.failure import Failure
-from bisector.service.state import Change, Incident, Nightly, Standing
+from bisector.service.state import Change, Incident, Nightly, ReproState
 from bisector.store.tables import Night
 from tests.support.results import ERROR
 from tests.support.world import day, nightly_version
@@ -21,13 +21,13 @@ def incident(number, message=ERROR, *, fix=None, run=None):
     return Incident(failure=failure, broke=broke, last_bad=broke.after, digest="", fix=fix and change(fix))
 
 
-def write_history(ledger, watch, outcomes, incidents=(), values=None, detail=""):
+def write_history(store, watched, outcomes, incidents=(), values=None, detail=""):
     """`outcomes` and `values` are by the number of the night."""
     for number, outcome in outcomes.items():
         said = "" if outcome == "passing" else detail
         night = Night(str(day(number)), nightly_version(number), outcome, said, (values or {}).get(number))
-        ledger.nights.put(watch.key, night)
+        store.nights.put(watched.key, night)
     for each in incidents:
         each.announced, each.last_bad = True, each.fix.before if each.fix else nightly(number)
     fields = {"outcome": outcome, "detail": said, "checked": nightly(number), "incidents": list(incidents)}
-    ledger.save(watch.key, Standing(**fields, digest=watch.digest, settled=True))
+    store.save(watched.key, ReproState(**fields, digest=watched.digest, settled=True))

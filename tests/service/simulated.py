@@ -1,38 +1,35 @@
-"""The real check and oracle on runs that are drawn by chance."""
-
-from types import SimpleNamespace
+"""The real check and oracle on runs that a function makes up."""
 
 from bisector.model.build import Candidate
+from bisector.model.result import Result
 from bisector.oracle import Confirmation, Timeline, bisect
-from bisector.service.check import Check
-from bisector.service.inquiry import Inquiry
-from bisector.service.state import Change, Nightly, Standing
+from bisector.service.outcome import ReproCheck
+from bisector.service.state import ReproState
 from tests.support.simulation import SimulatedRunner, build, failed, number_of, oracle_on, passed
 
 
-class SimulatedInquiry(Inquiry):
-    def __init__(self, number, standing, runner, flaky):
-        self.newest, self.tonight, self.older_passes = build(number), Nightly.of(build(number)), standing.passed
-        self.control = self.locate(standing.passed[-1]) if standing.passed else None
-        self.oracle = oracle_on(runner, flaky=flaky, confirmation=Confirmation.every_night())
+def check_night(number, state, behave, *, move=lambda finding: finding, **options):
+    """The outcome and its words. `move` stands for what the search for the cause does to the boundary."""
+    control = Candidate(build(number_of(state.passed[-1]))) if state.passed else None
+    oracle = oracle_on(SimulatedRunner(behave), confirmation=Confirmation.every_night(), control=control, **options)
 
-    def locate(self, nightly):
-        return build(number_of(nightly))
+    def search(older, direction):
+        return bisect(oracle, Timeline([Candidate(build(n)) for n in range(number_of(older), number + 1)]), direction)
 
-    def search(self, older, direction):
-        numbers = range(number_of(older), number_of(self.newest) + 1)
-        return bisect(self.oracle, Timeline([Candidate(build(number)) for number in numbers]), direction)
+    def conclude(finding):
+        finding = move(finding)
+        failures = oracle.failures(finding.sides(finding.boundary or finding.ends)[1])
+        return finding, Result(id="run", message="", status=finding.status, failure=failures[-1])
 
-    def report(self, finding):
-        before, after = (Nightly.of(side.build) for side in finding.boundary)
-        result = SimpleNamespace(failure=failed().failures[0], reason=None, message="")
-        return result, Change(before=before, after=after, exact=finding.status == "found")
+    def locate(nightly):
+        return Candidate(build(number_of(nightly)))
+
+    return ReproCheck(oracle, state, "", Candidate(build(number)), state.passed, locate, search, conclude).decide()
 
 
 def live(nights, rate, random, *, flaky=False):
     """The incidents after checking each night. `rate` gives the share of a night's runs that fail."""
-    standing = Standing()
-    runner = SimulatedRunner(lambda number, terms: failed() if random.random() < rate(number) else passed())
+    state = ReproState()
     for number in range(1, nights + 1):
-        Check(SimulatedInquiry(number, standing, runner, flaky), standing, "").run()
-    return standing.incidents
+        check_night(number, state, lambda at, terms: failed() if random.random() < rate(at) else passed(), flaky=flaky)
+    return state.incidents

@@ -1,11 +1,13 @@
 """A team that runs the nightly check in this process, on stand-in wheels, and posts to a forge."""
 
+import datetime as dt
+
 import yaml
 
 from bisector.model.events import ignore
 from bisector.model.settings import load_settings
 from bisector.repro import load_config
-from bisector.service.nightly import Means, check_nightly
+from bisector.service.nightly import check_nightly
 
 
 class Team:
@@ -29,7 +31,13 @@ class Team:
 
     def check(self, jobs=None, client=None):
         client = client or self.forge.client(self.repo)
-        return check_nightly(load_config(self.config), Means(load_settings(), ignore, client, jobs))
+        return check_nightly(load_config(self.config), load_settings(), ignore, client, jobs=jobs, today=self.today)
+
+    @property
+    def today(self):
+        """The day of the newest nightly."""
+        days = [wheel.name.partition(".dev")[2][:8] for wheel in self.world.nightly_dir.glob("torch-*.whl")]
+        return dt.date.fromisoformat(max(days)) if days else None
 
     def night(self, number, work="pass", **options):
         """Publish a nightly and check it. Returns the exit code and each repro's state."""
@@ -57,12 +65,12 @@ class Team:
         return [comment["body"] for comment in self.forge.comments(self.repo, number)]
 
 
-def brief(tally):
-    return tally.exit_code, *(row.standing.outcome for row in tally.rows)
+def brief(result):
+    return result.exit_code, *(row.state.outcome for row in result.rows)
 
 
-def states(tally):
-    return {row.name: row.standing.outcome for row in tally.rows}
+def states(result):
+    return {row.name: row.state.outcome for row in result.rows}
 
 
 def script(body):

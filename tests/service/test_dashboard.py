@@ -4,8 +4,8 @@ import pytest
 
 from bisector.model.settings import load_settings
 from bisector.repro import load_config
-from bisector.service.ledger import Ledger
-from bisector.service.watches import load_watches
+from bisector.service.nightly import load_watched
+from bisector.service.store import ServiceStore
 from bisector.store import Database
 from tests.service.incidents import incident, write_history
 from tests.support.browser import chromium, visit
@@ -23,15 +23,15 @@ def site(team):
     world.nightly(20)
     team.config.write_text("{repros: '*.yaml', site: site}")
     config, passing = load_config(team.config), dict.fromkeys(range(1, 21), "passing")
-    odd, saving, step = load_watches(config)
+    odd, saving, step = load_watched(config)
     with Database(load_settings().database) as database:
-        ledger = Ledger(database, config)
+        store = ServiceStore(database, config, [odd, saving, step])
         write_logs(found(), world.home / "run")
-        ledger.runs.save(found(), world.home / "run")
+        store.runs.save(found(), world.home / "run")
         missed = {number: "broken" if 5 < number < 9 else "passing" for number in passing if number != 5}
-        write_history(ledger, saving, missed, [incident(5, fix=9, run="run-1")])
-        write_history(ledger, step, passing, values={number: 10 + number % 3 for number in passing})
-        write_history(ledger, odd, {**passing, 20: "broken"}, [incident(20, MARKUP)], detail=MARKUP)
+        write_history(store, saving, missed, [incident(5, fix=9, run="run-1")])
+        write_history(store, step, passing, values={number: 10 + number % 3 for number in passing})
+        write_history(store, odd, {**passing, 20: "broken"}, [incident(20, MARKUP)], detail=MARKUP)
     assert not any(row.was_run for row in team.check().rows)
     return team.site
 

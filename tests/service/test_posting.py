@@ -2,38 +2,38 @@
 
 import pytest
 
+from bisector.failure import place_of
 from bisector.github import BODY_LIMIT
 from bisector.model.errors import MachineError
 from bisector.model.settings import load_settings
 from bisector.repro import load_config
-from bisector.service.ledger import Ledger
-from bisector.service.memo import read_memo
-from bisector.service.posting import Delivery, Outbox
-from bisector.service.state import Standing
-from bisector.service.threads import assign_markers
-from bisector.service.watches import Watch
+from bisector.service.issues import assign_markers, read_hidden_state
+from bisector.service.posting import Delivery, IssuePoster
+from bisector.service.state import ReproState, WatchedRepro
+from bisector.service.store import ServiceStore
 from bisector.store import Database
 from tests.service.incidents import change, incident, nightly
 from tests.support import github_standin as faults
 from tests.support.results import saturated
+from tests.support.simulation import failed
 from tests.support.world import BUG
 
 
 class Office:
     def __init__(self, team, database):
         self.team, self.config = team, load_config(team.config)
-        self.ledger = Ledger(database, self.config)
+        self.store = ServiceStore(database, self.config, [])
 
     def add(self, key, new):
-        standing = self.ledger.standings.setdefault(key, Standing())
-        standing.incidents.append(new)
+        state = self.store.states.setdefault(key, ReproState())
+        state.incidents.append(new)
         return new
 
     def send(self, keys=None):
-        assign_markers(self.ledger.standings, self.team.repo)
-        watches = [Watch(key, key, None) for key in keys or self.ledger.standings]
+        assign_markers(self.store.states, self.team.repo)
+        repros = [WatchedRepro(key, key, None) for key in keys or self.store.states]
         delivery = Delivery()
-        Outbox(self.ledger, watches, self.config.github).send(self.team.forge.client(self.team.repo), delivery)
+        IssuePoster(self.store, repros, self.config.github).send(self.team.forge.client(self.team.repo), delivery)
         return delivery
 
 
@@ -53,9 +53,48 @@ def test_an_issue_that_a_person_closed_is_left_alone(team, office):
     assert [post.action for post in office.send().posts] == ["left closed"]
     first.fix = change(7)
     office.send()
-    office.add("a", incident(9))
-    office.send()
     assert len(team.forge.writes) == writes
+    closed = team.issues[0]
+    office.add("a", incident(9))
+    office.add("b", incident(9))
+    assert [post.action for post in office.send().posts] == ["opened", "left closed"]
+    assert (team.issues[0], team.states[1:], office.send().posts) == (closed, [("open", 0)], [])
+
+
+def test_a_failure_that_came_back_and_was_then_closed_by_a_person_gets_no_new_issue(team, office):
+    office.add("a", incident(5, fix=7))
+    office.send()
+    again = office.add("a", incident(9))
+    office.send()
+    team.forge.call("person", "PATCH", f"/repos/{team.repo}/issues/1", state="closed")
+    again.last_bad = nightly(10)
+    office.send()
+    assert team.states == [("closed", 1)]
+
+
+def test_a_range_does_not_join_the_issues_of_two_nights(team, office):
+    wide = incident(6)
+    wide.broke = wide.broke.model_copy(update={"before": nightly(4), "exact": False})
+    for key, each in {"a": incident(5), "b": wide, "c": incident(6)}.items():
+        office.add(key, each)
+        office.send()
+    assert [issue["title"].partition(":")[0] for issue in team.issues] == ["a and 1 more", "c"]
+
+
+@pytest.mark.parametrize(("second", "count"), [("a.py", 1), ("b.py", 2)])
+def test_a_generic_message_is_one_finding_only_in_one_place(team, office, second, count):
+    for key, file in {"a": "a.py", "b": second}.items():
+        office.add(key, incident(5)).failure = failed(file, message="INTERNAL ASSERT FAILED").failures[0]
+    office.send()
+    assert len(team.issues) == count
+    assert place_of(read_hidden_state(team.issues[0]["body"])[0][1].failure) == "torch/a.py, in work"
+
+
+def test_a_finding_has_the_marker_that_the_first_release_gave_it(office):
+    found = office.add("saving.yaml", incident(2))
+    found.failure = failed().failures[0]
+    office.send()
+    assert found.marker == "07d9ffd9d8772fac8755858f"
 
 
 def test_an_issue_that_a_person_reopened_stays_open(team, office):
@@ -110,14 +149,14 @@ def test_dropped_labels_are_reported(team, office):
 def test_a_huge_finding_fits_and_its_text_stays_text(team, office):
     token = team.forge.tokens["bot"]
     text = f"@someone ``` <img src=x>\n<!-- report -->\n<!-- nightly-state:AAAA -->\n{token}\n" * 300
-    office.ledger.runs.save(saturated(text).model_copy(update={"id": "run"}), team.world.root)
+    office.store.runs.save(saturated(text).model_copy(update={"id": "run"}), team.world.root)
     for number in range(200):
         office.add(f"@repro{number}|x", incident(5, text, run="run"))
     assert not office.send().errors
     (issue,) = team.issues
     assert len(issue["body"]) < BODY_LIMIT + 100
     assert "`@repro199\\|x`" in issue["body"] or "`@repro99\\|x`" in issue["body"]
-    recalled = read_memo(issue["body"])
+    recalled = read_hidden_state(issue["body"])
     assert len(recalled) == 200
     assert token not in issue["body"] + repr(recalled)
 
@@ -129,8 +168,8 @@ def test_what_an_outage_held_back_is_sent_on_a_night_with_nothing_new(team):
     team.forge.inject(*[faults.primary_limit(3600)] * 2, method="POST")
     assert team.night(2, BUG) == (1, "broken")
     assert (team.check().exit_code, team.issues) == (3, [])
-    tally = team.check()
-    assert (tally.exit_code, tally.rows[0].was_run, team.states) == (0, False, [("open", 0)])
+    result = team.check()
+    assert (result.exit_code, result.rows[0].was_run, team.states) == (0, False, [("open", 0)])
     requests = len(team.forge.requests)
     team.check()
     assert len(team.forge.requests) == requests

@@ -6,12 +6,10 @@ import pytest
 
 from bisector.model.errors import MachineError
 from bisector.repro import load_config
-from bisector.service.loop import Loop
 from bisector.service.posting import Delivery
-from bisector.service.schedule import Clock
-from bisector.service.state import Standing
-from bisector.service.tally import Row, Tally
-from bisector.service.web import serving
+from bisector.service.result import NightlyResult, ReproRow
+from bisector.service.serve import Clock, Scheduler, serving
+from bisector.service.state import ReproState
 from tests.service.incidents import nightly
 
 
@@ -31,17 +29,17 @@ def test_the_schedule_looks_again_for_a_late_nightly_and_outlives_errors(team):
         if checks[-1] == "02 13:00":
             raise MachineError("The index is down.")
         newest = max(number for number, moment in published.items() if moment <= checks[-1])
-        standing = Standing(outcome="passing", checked=nightly(newest), settled=True)
-        return Tally("", [Row("a", "a", standing)], Delivery(), team.site)
+        state = ReproState(outcome="passing", checked=nightly(newest), settled=True)
+        return NightlyResult("", [ReproRow("a", "a", state)], Delivery(), team.site)
 
     said = []
-    loop = Loop(load_config(team.config), check, said.append, Clock(lambda: now, sleep), retry=3600)
+    scheduler = Scheduler(load_config(team.config), check, said.append, Clock(lambda: now, sleep), retry=3600)
     with pytest.raises(KeyboardInterrupt):
-        loop.run()
+        scheduler.run()
     never_came = [f"04 {hour}:00" for hour in range(13, 19)]
     assert checks == ["01 15:00", "02 13:00", "02 14:00", "03 13:00", "03 14:00", "03 15:00", *never_came, "05 13:00"]
     assert "Error: The index is down." in said
-    assert loop.health()["next_check"] == "2025-01-06T13:00:00+00:00"
+    assert scheduler.health()["next_check"] == "2025-01-06T13:00:00+00:00"
 
 
 def test_only_the_sites_pages_are_served(tmp_path):

@@ -43,9 +43,9 @@ def test_failures_that_are_not_a_builds_doing_open_no_issue(team):
     assert team.check().exit_code == 3
     (team.world.root / "gone").unlink()
     team.configure(github={"post_api_errors": True})
-    tally = team.check()
-    assert {row.name for row in tally.rows if row.was_run} == {"dataset", "disk"}
-    assert (tally.exit_code, states(tally)["dataset"]) == (0, "passing")
+    result = team.check()
+    assert {row.name for row in result.rows if row.was_run} == {"dataset", "disk"}
+    assert (result.exit_code, states(result)["dataset"]) == (0, "passing")
     assert [issue["title"] for issue in team.issues] == [f"api: regression in torch {nightly_version(2)}"]
 
 
@@ -158,13 +158,13 @@ def test_kept_wheels_outlast_the_index_and_state_outlasts_a_move(team, monkeypat
     shutil.rmtree(world.nightly_dir)
     team.config = (world.root / "old").rename(world.root / "new") / "nightly.yml"
     world.nightly(3, BUG)
-    tally = team.check()
-    assert (states(tally), brief(tally)[0]) == ({"a [cpu]": "broken", "b [cpu]": "broken"}, 1)
-    assert tally.rows[0].incident.broke.before.version == nightly_version(2)
+    result = team.check()
+    assert (states(result), brief(result)[0]) == ({"a [cpu]": "broken", "b [cpu]": "broken"}, 1)
+    assert result.rows[0].incident.broke.before.version == nightly_version(2)
 
 
 def test_an_empty_index_gets_advice_that_suits_a_nightly_check(team):
     team.repro("healthy", "pass")
-    tally = team.check()
-    assert (states(tally), brief(tally)[0]) == ({"healthy": "machine"}, 3)
-    assert tally.rows[0].standing.detail.endswith("Give a mirror or a folder of wheels with --nightly-index.")
+    result = team.check()
+    assert (states(result), brief(result)[0]) == ({"healthy": "machine"}, 3)
+    assert result.rows[0].state.detail.endswith("Give a mirror or a folder of wheels with --nightly-index.")

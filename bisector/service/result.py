@@ -13,68 +13,80 @@ from bisector.report.markdown import to_markdown
 from bisector.report.terminal import TextWriter
 from bisector.report.text import clean, clip, one_line
 from bisector.repro import Metric
-from bisector.service.issue_text import where
+from bisector.service.issues import where
 from bisector.service.posting import Delivery
-from bisector.service.state import LOOKS, Incident, Look, Standing
+from bisector.service.state import STYLES, Incident, OutcomeStyle, ReproState
 
 _STEP_SUMMARY_LIMIT = 500_000
-_NEVER_CHECKED = Look("not checked yet", "·", "unusable", "skipped")
+_NEVER_CHECKED = OutcomeStyle("not checked yet", "·", "unusable", "skipped")
 
 
 @dataclass(frozen=True)
-class Row:
+class ReproRow:
     key: str
     name: str
-    standing: Standing
+    state: ReproState
     issue: str | None = None  # of its latest incident
     was_run: bool = False
     is_new: bool = False  # a regression that no earlier check has told of
     metric: Metric | None = None
+    not_current: str | None = None  # why its state does not speak for a current build
 
     @property
-    def look(self) -> Look:
-        return LOOKS[self.standing.outcome] if self.standing.outcome else _NEVER_CHECKED
+    def style(self) -> OutcomeStyle:
+        return STYLES[self.state.outcome] if self.state.outcome else _NEVER_CHECKED
 
     @property
     def version(self) -> str | None:
-        return self.standing.checked.version if self.standing.checked else None
+        return self.state.checked.version if self.state.checked else None
 
     @property
     def incident(self) -> Incident | None:
         """The one that this outcome is about."""
-        is_over = self.standing.outcome in ("fixed", "unconfirmed") and self.standing.incidents
-        return self.standing.incidents[-1] if is_over else self.standing.open_incident
+        is_over = self.state.outcome in ("fixed", "unconfirmed") and self.state.incidents
+        return self.state.incidents[-1] if is_over else self.state.open_incident
+
+    @property
+    def message(self) -> str:
+        return " ".join(filter(None, (self.not_current, self.sentence)))
 
     @property
     def sentence(self) -> str:
-        incident, detail = self.incident, self.standing.detail
-        if incident is None or self.standing.outcome not in ("broken", "changed"):
+        """About the outcome alone."""
+        incident, detail = self.incident, self.state.detail
+        if incident is None or self.state.outcome not in ("broken", "changed"):
             return detail
         api = ", by a removed API" if incident.api_error else ""
         return f"Broke {where(incident.broke)}{api}{'; now' if incident.changed_to else ''}: {detail}"
 
 
 @dataclass(frozen=True)
-class Tally:
+class NightlyResult:
     title: str
-    rows: Sequence[Row]
+    rows: Sequence[ReproRow]
     delivery: Delivery
     site: Path
 
     @property
+    def errors(self) -> list[str]:
+        return [*why_not_current(self.rows), *self.delivery.errors]
+
+    @property
     def exit_code(self) -> int:
-        outcomes = {row.standing.outcome for row in self.rows}
+        outcomes = {row.state.outcome for row in self.rows}
         if any(row.is_new for row in self.rows):
             return 1
         if "invalid" in outcomes:
             return UsageError.exit_code
-        return MachineError.exit_code if self.delivery.errors or outcomes & {"machine", "unclear"} else 0
+        return MachineError.exit_code if self.errors or outcomes & {"machine", "unclear"} else 0
 
     @property
     def headline(self) -> str:
         new = sum(row.is_new for row in self.rows)
         if new:
             return f"{new} newly broken. {count_outcomes(self.rows)}."
+        if outdated := sum(row.not_current is not None for row in self.rows):
+            return f"{outdated} not tested on a current nightly. Last seen: {count_outcomes(self.rows)}."
         start = "" if any(row.was_run for row in self.rows) else "No new nightly. "
         return f"{start}{count_outcomes(self.rows)}."
 
@@ -85,6 +97,7 @@ class Tally:
             "exit_code": self.exit_code,
             "repros": [_row_data(row) for row in self.rows],
             **asdict(self.delivery),
+            "errors": self.errors,
             "site": str(self.site),
         }
 
@@ -102,45 +115,50 @@ class Tally:
 
     def _sections(self) -> list[Section]:
         cells = [
-            [line(mono(row.name)), line(row.look.words, " (new)" * row.is_new), line(mono(row.version or "-"))]
+            [line(mono(row.name)), line(row.style.words, " (new)" * row.is_new), line(mono(row.version or "-"))]
             for row in self.rows
         ]
         details = [
             line(mono(row.name), ": ", Span(clip(one_line(row.sentence), 600))) for row in self.rows if row.sentence
         ]
         posts = [line(f"{p.action}: ", link(p.url, p.url)) for p in self.delivery.posts if p.url and not p.text]
-        remarks = [line(text) for text in (*self.delivery.errors, *self.delivery.notes)]
+        remarks = [line(text) for text in (*self.errors, *self.delivery.notes)]
         table = [Table(("Repro", "State", "Nightly"), cells)]
         opening = Section("", [Paragraph(line(self.headline), strong=True), *table], weight=4)
         return [opening, *_listed("Details", details), *_listed("Posts", posts), *_listed("Trouble", remarks)]
 
 
-def count_outcomes(rows: Sequence[Row]) -> str:
-    counts = Counter(row.look for row in rows)
-    return ", ".join(f"{counts[look]} {look.words}" for look in (*LOOKS.values(), _NEVER_CHECKED) if counts[look])
+def count_outcomes(rows: Sequence[ReproRow]) -> str:
+    counts = Counter(row.style for row in rows)
+    return ", ".join(f"{counts[style]} {style.words}" for style in (*STYLES.values(), _NEVER_CHECKED) if counts[style])
+
+
+def why_not_current(rows: Sequence[ReproRow]) -> list[str]:
+    return list(dict.fromkeys(row.not_current for row in rows if row.not_current))
 
 
 def _listed(title: str, lines: Sequence[Line]) -> list[Section]:
     return [Section(title, [Bullets(lines)])] if lines else []
 
 
-def _case(row: Row) -> Case:
+def _case(row: ReproRow) -> Case:
     failure = row.incident and (row.incident.changed_to or row.incident.failure)
-    details = [f"{row.look.words} on {row.version}" if row.version else "", row.issue if failure else None]
+    details = [f"{row.style.words} on {row.version}" if row.version else "", row.issue if failure else None]
     details.append(failure.traceback if failure else None)
-    return Case(row.name, row.look.junit, row.sentence, "\n".join(filter(None, details)))
+    outcome = "error" if row.not_current and row.style.junit != "failure" else row.style.junit
+    return Case(row.name, outcome, row.message, "\n".join(filter(None, details)))
 
 
-def _row_data(row: Row) -> dict[str, object]:
-    incident, passed = row.incident, row.standing.passed
+def _row_data(row: ReproRow) -> dict[str, object]:
+    incident, passed = row.incident, row.state.passed
     return {
         "name": row.name,
         "key": row.key,
-        "state": row.standing.outcome,
+        "state": row.state.outcome,
         "new": row.is_new,
         "ran": row.was_run,
         "version": row.version,
-        "message": row.sentence,
+        "message": row.message,
         "last_good": passed[-1].version if passed else None,
         "regression": incident and _incident_data(incident),
         "issue": row.issue if incident else None,
