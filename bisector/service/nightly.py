@@ -169,12 +169,11 @@ def _on_cell(place: str, name: str, repro: Repro | UsageError, cell: Cell) -> Wa
         return WatchedRepro(place + suffix, name + suffix, repro)
     variant, python = cell.variant or repro.variant, cell.python or repro.python
     repro = replace(repro, name=name, good=None, bad=BuildSpec(), variant=variant, python=python)
-    return WatchedRepro(
-        place + suffix,
-        name + suffix,
-        repro,
-        digest(repro_digest(_portable(repro)), repro.device, variant, python, repro.expect, repro.metric, repro.flaky),
-    )
+    judged_by = (repro.device, variant, python, repro.expect, repro.metric, repro.flaky)
+    # Only for another package, so that the digests which the first release stored stay valid.
+    searched = (repro.package, str(repro.torch)) if repro.package != "torch" else ()
+    version = digest(repro_digest(_portable(repro)), *judged_by, *searched)
+    return WatchedRepro(place + suffix, name + suffix, repro, version)
 
 
 def _portable(repro: Repro) -> Repro:
