@@ -4,14 +4,14 @@ import click
 
 from bisector.cli.options import json_option, with_settings
 from bisector.cli.output import print_json, print_text
-from bisector.github import GitHub, Target, parse_target
+from bisector.github import GitHub, PostTarget, parse_target
 from bisector.model.errors import UsageError
 from bisector.model.settings import Settings
 from bisector.report import post_result
 from bisector.store import Database, Runs
 
 
-def checked_client(target: Target) -> GitHub:
+def checked_client(target: PostTarget) -> GitHub:
     client = GitHub.from_environment(target.repo)
     client.check_access(target.number)
     return client

@@ -12,7 +12,7 @@ from bisector.cli.options import fresh_option, json_option, parsed, run_settings
 from bisector.cli.output import print_json, print_text, print_to_stderr, writing_to
 from bisector.cli.post_command import checked_client
 from bisector.flow import Bisection, Options
-from bisector.github import GitHub, Target, parse_target
+from bisector.github import GitHub, PostTarget, parse_target
 from bisector.model.build import BuildSpec
 from bisector.model.errors import MachineError
 from bisector.model.events import Notes
@@ -101,7 +101,7 @@ def _print(result: Result, folder: Path, as_json: bool) -> None:
             print_result(result, folder)
 
 
-def _post(result: Result, target: Target, client: GitHub) -> int:
+def _post(result: Result, target: PostTarget, client: GitHub) -> int:
     if result.after is None:
         print_to_stderr(f"Nothing was posted, because no boundary was found. `bisect post {target}` posts it anyway.")
         return result.exit_code
@@ -114,7 +114,7 @@ def _post(result: Result, target: Target, client: GitHub) -> int:
 
 
 def _show_plan(
-    repro: Repro, settings: Settings, options: Options, ray: str | None, target: Target | None, as_json: bool
+    repro: Repro, settings: Settings, options: Options, ray: str | None, target: PostTarget | None, as_json: bool
 ) -> int:
     with progress() as listener, open_resources(settings, listener, ray=ray) as resources:
         notes = Notes(listener)

@@ -1,6 +1,6 @@
 """GitHub's REST API: one issue or comment per finding."""
 
-from bisector.github.client import GitHub, Issue, Target, parse_target, read_issue
+from bisector.github.client import GitHub, Issue, PostTarget, parse_target, read_issue
 from bisector.github.tracker import BODY_LIMIT, Opened, Tracker, defuse_markers, marker_for, with_marker
 from bisector.github.transport import LockedError, MissingError
 
@@ -11,7 +11,7 @@ __all__ = [
     "LockedError",
     "MissingError",
     "Opened",
-    "Target",
+    "PostTarget",
     "Tracker",
     "defuse_markers",
     "marker_for",

@@ -34,7 +34,7 @@ _PATIENCE = 30  # somebody is waiting at a prompt
 
 
 @dataclass(frozen=True)
-class Target:
+class PostTarget:
     repo: str  # "owner/name"
     number: int | None = None  # an issue to comment on; None opens one
 
@@ -42,13 +42,13 @@ class Target:
         return self.repo if self.number is None else f"{self.repo}#{self.number}"
 
 
-def parse_target(text: str) -> Target:
+def parse_target(text: str) -> PostTarget:
     match = re.fullmatch(rf"({_REPO})(?:#({_NUMBER}))?", text.strip(), re.ASCII)
     if not match:
         raise UsageError(
             f"{text!r} is not a place to post. Write OWNER/REPO to open an issue, or OWNER/REPO#N to comment on one."
         )
-    return Target(match[1], int(match[2]) if match[2] else None)
+    return PostTarget(match[1], int(match[2]) if match[2] else None)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Comment:
 
 class GitHub:
     def __init__(self, repo: str, transport: Transport) -> None:
-        if parse_target(repo) != Target(repo):
+        if parse_target(repo) != PostTarget(repo):
             raise UsageError(f"{repo!r} is not a repository. Write it as OWNER/REPO.")
         self.repo = repo
         self.transport = transport

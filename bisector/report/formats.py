@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from bisector.github import BODY_LIMIT, GitHub, Target, Tracker, marker_for, with_marker
+from bisector.github import BODY_LIMIT, GitHub, PostTarget, Tracker, marker_for, with_marker
 from bisector.model.errors import UsageError
 from bisector.model.result import Result
 from bisector.report.junit import result_junit
@@ -66,7 +66,7 @@ def _json(result: Result) -> str:
 
 
 def post_result(
-    result: Result, target: Target, client: GitHub | None, labels: Sequence[str] = (), dry_run: bool = False
+    result: Result, target: PostTarget, client: GitHub | None, labels: Sequence[str] = (), dry_run: bool = False
 ) -> str:
     """Open an issue or add a comment, or update the one that this finding already has, and return its URL.
 
@@ -96,7 +96,7 @@ def _marker(result: Result) -> str:
     return marker_for("result", repro_name(result), *finding, fingerprint(result.failure) if result.failure else "")
 
 
-def _envelope(result: Result, target: Target, labels: Sequence[str]) -> str:
+def _envelope(result: Result, target: PostTarget, labels: Sequence[str]) -> str:
     if target.number is not None:
         return f"Comment on {target}"
     return f"Issue in {target}\nTitle: {title(result)}" + (f"\nLabels: {', '.join(labels)}" if labels else "")

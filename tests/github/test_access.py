@@ -1,6 +1,6 @@
 import pytest
 
-from bisector.github import GitHub, Target, parse_target, read_issue
+from bisector.github import GitHub, PostTarget, parse_target, read_issue
 from bisector.model.errors import MachineError, UsageError
 from tests.support.github_standin import Fault
 from tests.support.github_state import Answer
@@ -9,8 +9,8 @@ TOKEN = "a-token-that-nobody-knows"
 
 
 def test_targets():
-    assert parse_target("my-org/my.repo") == Target("my-org/my.repo")
-    assert parse_target(" o/.github#12\n") == Target("o/.github", 12)
+    assert parse_target("my-org/my.repo") == PostTarget("my-org/my.repo")
+    assert parse_target(" o/.github#12\n") == PostTarget("o/.github", 12)
 
 
 @pytest.mark.parametrize("text", ["", "repo", "a/b/c", "a/b#", "a/b#0", "a/b#x", "../b", "a/..", "a/b?x", "a/é"])

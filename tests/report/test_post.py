@@ -1,6 +1,6 @@
 import pytest
 
-from bisector.github import Target
+from bisector.github import PostTarget
 from bisector.report import post_result
 from tests.support.github_standin import LOST_REPLY, running_standin
 from tests.support.results import ERROR, found, saturated
@@ -19,7 +19,9 @@ def repo(standin):
 
 @pytest.fixture
 def post(standin, repo):
-    return lambda result, number=None, **more: post_result(result, Target(repo, number), standin.client(repo), **more)
+    return lambda result, number=None, **more: post_result(
+        result, PostTarget(repo, number), standin.client(repo), **more
+    )
 
 
 def test_a_finding_gets_one_issue_whichever_run_made_it(standin, repo, post):
@@ -51,7 +53,7 @@ def test_an_existing_issue_gets_one_comment(standin, repo, post):
 
 def test_a_dry_run_shows_what_is_then_sent(standin, repo, post):
     result = saturated("long text " * 400)
-    text = post_result(result, Target(repo), None, dry_run=True)
+    text = post_result(result, PostTarget(repo), None, dry_run=True)
     assert standin.requests == []
     post(result)
     [issue] = standin.issues(repo)
