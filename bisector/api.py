@@ -17,8 +17,8 @@ from bisector.runner.resources import open_resources
 def run(
     repro: str | Path,
     *,
-    good: str | None = None,
-    bad: str | None = None,
+    good: str | Path | None = None,
+    bad: str | Path | None = None,
     nproc: int | None = None,
     launcher: str | None = None,
     expect: str | Sequence[str] | None = None,
@@ -53,7 +53,7 @@ def run(
     "environment". Prints nothing: `on_event` gets the progress, from any thread.
     """
     texts = [expect] if isinstance(expect, str) else expect
-    what = {"good": good, "bad": bad, "expect": texts, "flaky": flaky, "timeout": timeout}
+    what = {"good": good and str(good), "bad": bad and str(bad), "expect": texts, "flaky": flaky, "timeout": timeout}
     how = {"nproc": nproc, "launcher": launcher, "device": device, "variant": variant, "python": python}
     which = {"package": package, "torch": torch, "repository": repository and str(repository)}
     loaded = load_repro(repro, what | how | which)

@@ -1,6 +1,7 @@
 """The whole flow, for `bisect run` and the nightly check alike: the window, the boundary, the nightlies, the cause."""
 
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from typing import Self, TypeVar
 from bisector.envs.environments import Environments, EnvSpec
 from bisector.model.build import Build, BuildSpec, Candidate
 from bisector.model.cancel import Cancel
-from bisector.model.errors import CancelledError, MachineError, UnusableBuildError
+from bisector.model.errors import CancelledError, MachineError, UnusableBuildError, UsageError
 from bisector.model.events import Listener, Notes
 from bisector.model.result import BuildRef, Direction, Level, MachineInfo, NewestCheck, ReproInfo, Result
 from bisector.model.settings import Settings
@@ -20,6 +21,7 @@ from bisector.report.text import first_few
 from bisector.repro import Repro
 from bisector.results.builder import ResultBuilder
 from bisector.results.by_hand import describe_repro, pip_line
+from bisector.results.upgrade import blame_fields, blame_notes, blame_sentence
 from bisector.runner.inputs import Inputs, local_requirements_digest
 from bisector.runner.resources import Resources, check_confinement
 from bisector.runner.runner import ReproRunner, Requests
@@ -29,7 +31,9 @@ from bisector.timelines.descent import descend, has_nightlies_within, without_fa
 from bisector.timelines.ends import find_one
 from bisector.timelines.finder import Finder, NoSuchBuildError, Purpose, find_builds
 from bisector.timelines.held_torch import hold_torch
+from bisector.timelines.mixtures import find_blame
 from bisector.timelines.plan import Plan, make_plan
+from bisector.timelines.upgrade import Upgrade
 from bisector.timelines.walk_back import walk_back
 
 T = TypeVar("T")
@@ -70,7 +74,18 @@ def run(
         return builder.redacted(), builder.folder
 
 
-def _run(resources: Resources, repro: Repro, options: Options, notes: Notes, builder: ResultBuilder) -> None:
+def _run(
+    resources: Resources,
+    repro: Repro,
+    options: Options,
+    notes: Notes,
+    builder: ResultBuilder,
+    *,
+    has_answer: bool = False,
+) -> None:
+    if repro.environments:
+        _run_upgrade(resources, repro, options, notes, builder)
+        return
     plan, finder = look_up(resources, repro, notes, lambda finder: make_plan(finder, repro, options.skip))
     with Bisection(resources, repro, options, finder, plan.builds) as bisection:
         builder.update(repro=bisection.repro_info)
@@ -78,9 +93,44 @@ def _run(resources: Resources, repro: Repro, options: Options, notes: Notes, bui
             resources.home.note(sentence)
         try:
             with bisection.cancel.after(options.budget):
-                bisection.conclude(bisection.search(plan), builder)
+                finding = bisection.search(plan)
+                if has_answer and not finding.span:
+                    notes.add(f"The builds of {repro.package} gave no closer answer; the probes show what they did.")
+                else:
+                    bisection.conclude(finding, builder)
         finally:
             builder.take_runs(bisection.oracle)
+
+
+def _run_upgrade(resources: Resources, repro: Repro, options: Options, notes: Notes, builder: ResultBuilder) -> None:
+    """Name the package, then search its builds as any package's."""
+    started, upgrade = time.monotonic(), look_up_upgrade(resources, repro, notes)
+    resources.home.note(upgrade.sentence)
+    with Bisection(resources, upgrade.repro, options, upgrade.finder, upgrade.builds) as bisection:
+        builder.update(repro=bisection.repro_info)
+        try:
+            with bisection.cancel.after(options.budget):
+                blame = find_blame(bisection.oracle, upgrade.moves, upgrade.mixture)
+                bisection.take(blame.finding, builder)
+        finally:
+            builder.take_runs(bisection.oracle)
+        is_flaky = bisection.oracle.is_flaky
+    builder.take_blame(blame_sentence(upgrade, blame), blame_fields(upgrade, blame))
+    notes.keep(blame_notes(upgrade, blame))
+    if blame.needed and upgrade.moves.has_both_versions(blame.needed[0]):
+        resources.home.note(builder.save(Runs(resources.home.database)).message)
+        left = options.budget and max(options.budget - (time.monotonic() - started), 0.001)
+        try:
+            narrowed = replace(upgrade.narrowed_to(blame), flaky=is_flaky)
+            _run(resources, narrowed, replace(options, budget=left), notes, builder, has_answer=True)
+        except UsageError as error:
+            notes.add(f"The builds of {blame.needed[0]} between the two cannot be searched: {error}")
+
+
+def look_up_upgrade(resources: Resources, repro: Repro, notes: Notes) -> Upgrade:
+    return Upgrade(
+        resources, repro, notes, lambda main, ends: look_up(resources, main, notes, lambda finder: finder.locate(ends))
+    )
 
 
 def look_up(
@@ -123,7 +173,7 @@ class Bisection:
         choice = (
             f"{torch and torch.wheel and torch.wheel.filename} {self._device} {repro.variant}" if self._held else ""
         )
-        spec = EnvSpec(_requirements(repro), needs, local_requirements_digest(repro), choice)
+        spec = EnvSpec(_requirements(repro), needs, local_requirements_digest(repro), choice, repro.held)
         self._environments = Environments(
             project, resources.torch, self._held, spec, executor.interpreter, home.wheels, home.resolver, home.locks
         )
@@ -193,7 +243,7 @@ class Bisection:
                 break
             builder.update(cause=None, culprit=None, suspects=[])
         else:
-            self._take(finding, builder)
+            self.take(finding, builder)
         if self._options.check_newest and finding.span:
             with self._optional("The run on the newest build"):
                 builder.update(newest=self._check_newest())
@@ -257,7 +307,7 @@ class Bisection:
             newest = find_one(self._finder, self._finder.latest(nightly=False))
         return NewestCheck(version=newest.version, verdict=self.oracle.verdict(Candidate(newest)))
 
-    def _take(self, finding: Finding, builder: ResultBuilder) -> None:
+    def take(self, finding: Finding, builder: ResultBuilder) -> None:
         builder.take_finding(finding, self.oracle, self._ref)
         builder.update(machine=self._machine((finding.boundary or finding.ends)[1]))
         if finding.boundary:
@@ -265,7 +315,7 @@ class Bisection:
             self._home.pruner.keep(holder, f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
 
     def _announce(self, finding: Finding, builder: ResultBuilder) -> None:
-        self._take(finding, builder)
+        self.take(finding, builder)
         builder.take_runs(self.oracle)
         self._home.note(builder.save(Runs(self._home.database)).message)
 
@@ -278,6 +328,8 @@ class Bisection:
         else:
             lock = self._environments.known(Candidate(build))
             beside = (f"torch=={lock.torch.version}", "numpy") if lock and lock.torch else ()
+        if self._repro.held and (lock := self._environments.known(Candidate(build))):
+            beside = (*lock.pins, *(f"{name}=={version}" for name, version in lock.companion_names.items()))
         install = pip_line(build, self._project, [*beside, *self._repro.requirements])
         return BuildRef(version=build.version, date=build.date, commit=commit, install=install)
 

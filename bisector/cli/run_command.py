@@ -31,8 +31,8 @@ _NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, 
 
 @click.command("run")
 @click.argument("source", metavar="REPRO")
-@click.option("--good", metavar="BUILD", help="A build that passes: a version, a date, or latest.")
-@click.option("--bad", metavar="BUILD", help="A build that fails.")
+@click.option("--good", metavar="BUILD|PATH", help="What passes: a version, a date, latest, or a lock file or venv.")
+@click.option("--bad", metavar="BUILD|PATH", help="What fails.")
 @run_settings
 @click.option("--repository", metavar="URL|DIR|none", help="The package's git repository.")
 @click.option("--depth", type=click.Choice(["release", "nightly", "commit"]), default="commit", help="How far to go.")
@@ -78,6 +78,8 @@ def command(
         check_newest=bool(target),
         command=_repeat_line(),
     )
+    if dry_run and repro.environments:
+        return _show_moves(repro, settings, ray, as_json)
     if dry_run:
         return _show_plan(repro, settings, options, ray, target, as_json)
     client = checked_client(target) if target else None
@@ -139,6 +141,20 @@ def _show_plan(
         )
     else:
         print_text("\n".join([*sentences, *([f"The result would be posted to {target}."] if target else [])]))
+    return 0
+
+
+def _show_moves(repro: Repro, settings: Settings, ray: str | None, as_json: bool) -> int:
+    with progress() as listener, open_resources(settings, listener, ray=ray) as resources:
+        notes = Notes(listener)
+        upgrade = flow.look_up_upgrade(resources, repro, notes)
+    moves = upgrade.moves
+    if as_json:
+        good, bad = ({name: without_credentials(v) for name, v in side.items()} for side in (moves.good, moves.bad))
+        moved = [{"name": name, "before": good.get(name), "after": bad.get(name)} for name in moves.names]
+        print_json({"direction": "regression", "packages": moved, "notes": notes.kept})
+    else:
+        print_text("\n".join([upgrade.sentence, *(f"  {upgrade.describe(name)}" for name in moves.names)]))
     return 0
 
 

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from bisector.envs.interpreter import Interpreter
-from bisector.envs.lock import Lock, applicable, name_of, pin_line, supplied, torch_wanted_by
+from bisector.envs.lock import GPU_LIBRARIES, Lock, applicable, name_of, pin_line, supplied, torch_wanted_by
 from bisector.envs.resolver import Resolver
 from bisector.index.catalog import Target
 from bisector.index.contents import WheelFacts, WheelFiles
@@ -32,6 +32,7 @@ class EnvSpec:
     window_needs: tuple[str, ...] = ()  # of the window's oldest build, so that all its builds share one NumPy
     local_content: str = ""  # stands for the files that requirements name
     torch: str = ""  # where another package is searched: says how its torch is chosen
+    held: tuple[tuple[str, str | None, str | None], ...] = ()  # as in a repro
 
 
 class TorchChoice(Protocol):
@@ -161,11 +162,11 @@ class Environments:
             for needs in ((*own_needs, *self._spec.window_needs), own_needs, ("numpy",) if torch else (), ())
             for more in ([own_source] if is_folder else [(), own_source])
         ]
-        problems = []
+        problems, held = [], self._held_versions(wanted)
         for needs, more in dict.fromkeys(attempts):
-            lines = [*map(str, wanted), *supplied(needs, wanted)]
+            lines = [*map(str, wanted), *(n for n in supplied(needs, wanted) if name_of(Requirement(n)) not in held)]
             try:
-                pins = self._resolver.resolve(self._family(build), interpreter, lines, forced, more, cancel)
+                pins = self._resolver.resolve(self._family(build), interpreter, lines, forced, more, cancel, held)
             except UnusableBuildError as error:
                 problems.append(error)
                 continue
@@ -182,8 +183,22 @@ class Environments:
             *applicable([line for wheel in wheels[1:] for line in wheel.requires], interpreter, from_wheel=True),
             *asked,
         ]
+        # Those that torch brings are left to it. Of the others, one that only a mixture's other side has is left out.
+        for name, version, _ in self._spec.held:
+            if version and not (candidate.build.package == "torch" and (GPU_LIBRARIES.match(name) or "triton" in name)):
+                wanted.append(Requirement(pin_line(name, version) if "://" in version else name))
         pinned = [Requirement(pin_line(name, version)) for name, version in pins.items() if version]
         return [each for each in wanted if name_of(each) not in pins] + pinned
+
+    def _held_versions(self, wanted: Sequence[Requirement]) -> dict[str, str]:
+        """For each held package, the first choice that the build allows."""
+        held: dict[str, str] = {}
+        for name, *choices in self._spec.held:
+            limits = [each.specifier for each in wanted if name_of(each) == name]
+            for version in (each for each in choices if each and "://" not in each):
+                if all(limit.contains(version, prereleases=True) for limit in limits):
+                    held.setdefault(name, version)
+        return held
 
     def _companions(
         self, candidate: Candidate, torch: Build, wanted: list[Requirement], cancel: Cancel
@@ -202,6 +217,8 @@ class Environments:
         build = candidate.build
         if self._held is None:
             return build if build.package == self._torch.name else None
+        if ("torch", None) in candidate.pins:
+            return None
         wanted = torch_wanted_by(main.requires, self._interpreter(build.python))
         return self._held.for_build(build, wanted, dict(candidate.pins).get("torch"))
 
@@ -219,6 +236,7 @@ class Environments:
     def _family(self, build: Build) -> str:
         interpreter, spec = self._interpreter(build.python), self._spec
         beside = [] if build.package == self._torch.name else [build.package, spec.torch]
+        beside += [digest(spec.held)] if spec.held else []
         return digest(interpreter.version, interpreter.platform, spec.requirements, spec.window_needs, *beside)
 
     def _key(self, candidate: Candidate, main: WheelFacts) -> str:

@@ -1,5 +1,6 @@
 """The exact contents of an environment, known before it is made."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +12,11 @@ from packaging.utils import canonicalize_name
 from bisector.envs.interpreter import Interpreter
 from bisector.index.contents import WheelFacts
 from bisector.index.names import parse_name
+from bisector.machine import Platform
 from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
+
+GPU_LIBRARIES = re.compile(r"nvidia-(cu|nccl|nv(tx|jit|shmem))|cuda-(toolkit|bindings|pathfinder)")  # torch's own
 
 
 @dataclass(frozen=True)
@@ -81,18 +85,21 @@ def pin_line(name: str, version: str) -> str:
     return f"{name} @ {version}" if "://" in version else f"{name}=={version}"
 
 
+def marker_values(python: str, full_version: str, platform: Platform) -> dict[str, str]:
+    return {
+        "python_version": python,
+        "python_full_version": full_version,
+        "sys_platform": platform.system,
+        "platform_system": platform.system.capitalize(),
+        "platform_machine": platform.arch,
+    }
+
+
 def applicable(
     lines: Iterable[str], interpreter: Interpreter, *, from_wheel: bool, extras: Iterable[str] = ()
 ) -> list[Requirement]:
     """Those whose markers hold for this interpreter, without the markers."""
-    system = interpreter.platform.system
-    environment = {
-        "python_version": interpreter.version,
-        "python_full_version": interpreter.full_version,
-        "sys_platform": system,
-        "platform_system": system.capitalize(),
-        "platform_machine": interpreter.platform.arch,
-    }
+    environment = marker_values(interpreter.version, interpreter.full_version, interpreter.platform)
     kept = []
     for line in lines:
         try:

@@ -39,13 +39,16 @@ class Resolver:
         forced: Mapping[str, str | None],
         more_sources: Sequence[str],
         cancel: Cancel,
+        held: Mapping[str, str] | None = None,
     ) -> tuple[str, ...]:
-        """Pinned lines. `forced` overrides what any package asks for; None leaves a package out."""
-        question = digest(sorted(wanted), forced, more_sources, without_credentials(pip_config.index_url()))
+        """Pinned lines. `forced` overrides what any package asks for; None leaves a package out. `held` gives way."""
+        index = without_credentials(pip_config.index_url())
+        question = digest(sorted(wanted), forced, more_sources, index, *([held] if held else []))
         with self._lock:
             record = self._chosen.get(family) or _EMPTY
             if question not in record["answers"]:
-                lock = self._compile(interpreter, wanted, forced, more_sources, record["preferred"], cancel)
+                liked = record["preferred"] | {name: pin_line(name, version) for name, version in (held or {}).items()}
+                lock = self._compile(interpreter, wanted, forced, more_sources, liked, cancel)
                 # An experiment's versions are nobody's preference.
                 preferred = {} if any(forced.values()) else lock
                 record = self._chosen.update(family, lambda old: _merged(old or _EMPTY, preferred, question, lock))

@@ -279,8 +279,12 @@ class ReproKeys(LaunchKeys):
     package: PackageName | None = _key("The distribution whose builds are searched. Default: torch.", "project library")
     torch: HeldTorch | None = _key("The torch that is held still meanwhile. Default: the newest that suits both ends.")
     repository: Text | None = _key("The package's git repository: a path, a URL or none.", "repo git")
-    good: BuildName | None = _key("A build that passes: a version, a date or latest.", "start old from last_good")
-    bad: BuildName | None = _key("A build that fails. Default: latest.", "end new to first_bad")
+    good: BuildName | None = _key(
+        "What passes: a version, a date, latest, or the path of an environment.", "start old from last_good"
+    )
+    bad: BuildName | None = _key(
+        "What fails: a build, or the path of an environment. Default: latest.", "end new to first_bad"
+    )
     expect: Many[ExpectEntry] | None = _key("The failure sought. Default: learned from the bad build.", "error failure")
     device: DeviceChoice | None = _key("Default: auto, which is cuda given enough GPUs.")
     gpus: Count | None = _key("How many GPUs. Default: the largest nproc.")

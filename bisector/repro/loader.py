@@ -4,6 +4,7 @@ import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -28,14 +29,17 @@ from bisector.repro.files import (
 from bisector.repro.keys import ConfigKeys, MatrixKeys, ReproKeys
 from bisector.repro.model import Cell, Mount, NightlyConfig, Repro
 from bisector.repro.stages import LAUNCH_KEYS, read_stages
-from bisector.repro.values import quoted
+from bisector.repro.values import bare, parse_build_spec, quoted
+
+_LOCK_SUFFIXES = (".txt", ".lock", ".toml")
 
 
 def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProxyType({})) -> Repro:
     """Read a YAML file, a script, a folder or a shipped repro. `overrides` holds the flags' values by key."""
     path = find_repro(source)
     document = _with_overrides(_document(path), overrides)
-    keys = ReproKeys.read(document)
+    ends = {key: found for key in ("good", "bad") if (found := _environment(key, document, overrides, path))}
+    keys = ReproKeys.read(_without(document, ends))
     bundle = Bundle(path.parent, confined=bool(keys.untrusted))
     stages = read_stages(keys, document, bundle)
     for written, at in _placed(keys.files, document.at("files")):
@@ -49,6 +53,9 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
         "extra_files": tuple(sorted(bundle.extra_files)),
         "mounts": _mounts(_placed(keys.mounts, document.at("mounts")), path.parent),
     }
+    if ends:
+        _check_environments(ends, keys, document, overrides)
+        derived["environments"] = ends["good"], ends["bad"]
     if keys.repository:
         derived["repository"] = _repository(keys.repository, _base_of("repository", overrides, path))
     plain = {key: value for key, value in keys.given().items() if key not in LAUNCH_KEYS}
@@ -80,6 +87,46 @@ def _with_overrides(document: YamlNode, overrides: Mapping[str, object]) -> Yaml
 def _base_of(key: str, overrides: Mapping[str, object], path: Path) -> Path:
     """A path in a flag starts at the current folder, and one in a file at that file's."""
     return Path.cwd() if overrides.get(key) else path.parent
+
+
+def _environment(key: str, document: YamlNode, overrides: Mapping[str, object], file: Path) -> Path | None:
+    """The path that an end names. A folder that is called like a build needs a "./" before it."""
+    node = document.at(key)
+    if node is document or not isinstance(node.data, str) or not (written := bare(node.data)):
+        return None
+    path = anchored(written, _base_of(key, overrides, file))
+    if written.endswith(".whl"):
+        return None
+    if not written.endswith(_LOCK_SUFFIXES):
+        with suppress(ValueError):
+            parse_build_spec(written, package="any")
+            return None
+    if exists(path):
+        return path
+    if written.endswith(_LOCK_SUFFIXES) or written.startswith(("/", "./", "../", "~", ".venv")):
+        raise node.fault(
+            f"{quoted(written)} does not exist. Paths start at {_base_of(key, overrides, file)}.{suggestion(path)}"
+        )
+    return None
+
+
+def _without(document: YamlNode, keys: Mapping[str, object]) -> YamlNode:
+    if not (keys and isinstance(document.data, dict)):
+        return document
+    return replace(document, data={key: node for key, node in document.data.items() if key not in keys})
+
+
+def _check_environments(
+    ends: Mapping[str, Path], keys: ReproKeys, document: YamlNode, overrides: Mapping[str, object]
+) -> None:
+    at = document.at(next(iter(ends)))
+    if len(ends) == 1:
+        other = "bad" if "good" in ends else "good"
+        raise at.fault(f"this is an environment, so `{other}` must be one too. Save it with `pip freeze`.")
+    if keys.package or keys.torch:
+        raise at.fault("two environments say which packages are searched. Remove `package` and `torch`.")
+    if keys.untrusted and not all(map(overrides.get, ends)):
+        raise at.fault("an untrusted repro may not name files of this machine. Give them with --good and --bad.")
 
 
 def _repository(written: str, base: Path) -> str:

@@ -14,7 +14,7 @@ from bisector.model.errors import MachineError
 from bisector.model.events import Notes
 from bisector.model.failure import Failure
 from bisector.model.redaction import Redactor
-from bisector.model.result import Boundary, BuildRef, MetricChange, Result
+from bisector.model.result import Boundary, BuildRef, MetricChange, ProbeRow, Result
 from bisector.model.settings import Settings
 from bisector.oracle import Finding, Oracle
 from bisector.oracle.bisect import what_was_seen_beyond
@@ -23,6 +23,7 @@ from bisector.report import write_reports
 from bisector.repro import Repro
 from bisector.results.evidence import notes_on_runs, obstacles_of, probe_row, write_logs
 from bisector.results.sentences import verdict_sentence
+from bisector.results.upgrade import advice_on_another_package
 from bisector.store import Runs
 
 
@@ -42,6 +43,9 @@ class ResultBuilder:
         self._finding: Finding | None = None
         self._on_the_runs: list[str] = []
         self._logs: dict[int, dict[str, str]] = {}
+        self._mixtures: list[ProbeRow] = []
+        self._blame: str | None = None  # said before the verdict
+        self._verdict: str | None = None  # said in place of the usual one
 
     def update(self, **fields: Any) -> None:
         self._result = self._result.model_copy(update=fields)
@@ -62,6 +66,7 @@ class ResultBuilder:
             failure = next(filter(None, (obstacle.failure for obstacle in obstacles)), None)
         self._notes.keep(finding.notes)
         self._finding = finding
+        self._verdict = advice_on_another_package(finding, oracle, str(self._repro.path))
         releases = [each for each in (old.before, old.after) if each and each.date is None]
         coarser = Boundary(before=releases[0], after=releases[1]) if len(releases) == 2 else old.coarser
         searched = range(finding.window[0], finding.window[1] + 1)
@@ -83,6 +88,11 @@ class ResultBuilder:
             metric=change,
         )
 
+    def take_blame(self, sentence: str | None, fields: dict[str, Any]) -> None:
+        """After the finding and the runs on two environments. A finding on that package's builds may follow."""
+        self._blame, self._verdict, self._mixtures = sentence, sentence and "", self._result.experiments
+        self.update(**fields)
+
     def take_cause(self, fields: dict[str, Any], commits: Sequence[str | None]) -> None:
         for ref, commit in zip((self._result.before, self._result.after), commits, strict=True):
             assert ref
@@ -99,7 +109,7 @@ class ResultBuilder:
         self._on_the_runs += _notes_on(self._finding, oracle, self._result.failure) if self._finding else []
         self.update(
             probes=[row for experiment, row in rows if not experiment],
-            experiments=[row for experiment, row in rows if experiment],
+            experiments=[*self._mixtures, *(row for experiment, row in rows if experiment)],
         )
 
     def stopped(self, error: MachineError) -> None:
@@ -118,13 +128,20 @@ class ResultBuilder:
     def save(self, runs: Runs | None) -> Result:
         self.update(notes=[*self._notes.kept, *self._on_the_runs], seconds=round(time.monotonic() - self._started, 1))
         if self._result.status != "environment":
-            self.update(message=verdict_sentence(self._result, self._notes.fallbacks, str(self._repro.path)))
+            self.update(message=self._message())
         result = self.redacted()
         self.folder.mkdir(parents=True, exist_ok=True)
         if runs:
             runs.save(result, self.folder)
         write_reports(result, self.folder)
         return result
+
+    def _message(self) -> str:
+        result, verdict = self._result, self._verdict
+        if verdict is None:
+            verdict = verdict_sentence(result, self._notes.fallbacks, str(self._repro.path))
+        untested = self._notes.fallbacks[:1] if self._blame and result.reason == "both_pass" else []
+        return " ".join(filter(None, [*untested, self._blame, verdict]))
 
 
 def _notes_on(finding: Finding, oracle: Oracle, failure: Failure | None) -> list[str]:
