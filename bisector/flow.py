@@ -83,7 +83,7 @@ def _run(
     *,
     has_answer: bool = False,
 ) -> None:
-    if repro.environments:
+    if repro.environments and not has_answer:
         _run_upgrade(resources, repro, options, notes, builder)
         return
     plan, finder = look_up(resources, repro, notes, lambda finder: make_plan(finder, repro, options.skip))
@@ -194,7 +194,7 @@ class Bisection:
         )
         self.oracle = Oracle(
             self._runner,
-            Criterion(repro.expect, metric=repro.metric),
+            Criterion(repro.expect, metric=repro.metric, learns_at_import=bool(repro.environments)),
             notes,
             timeout=repro.timeout,
             confirmation=options.confirmation,

@@ -18,12 +18,13 @@ class Criterion:
     at_import: bool = True  # whether `expect` may also name a failure of `import torch`
     metric: Metric | None = None
     cut: float | None = None  # a metric's value that divides good from bad, once that is known
+    learns_at_import: bool = False  # whether the bad end's failure may be that the build cannot be imported
 
     def verdict(self, observation: Observation) -> Verdict:
         if self.is_expected(observation):
             return "fail"
         if observation.outcome == "unusable":
-            return "unusable"
+            return "fail" if self.learns_at_import and self.learned and self.sought_in(observation) else "unusable"
         if self.metric:
             return self._metric_verdict(self.metric, observation)
         if observation.outcome == "passed":
@@ -65,7 +66,9 @@ class Criterion:
         return "fail" if is_worse else "pass"
 
 
-def commonest_failure(observations: Sequence[Observation]) -> Failure | None:
+def commonest_failure(observations: Sequence[Observation], *, at_import: bool = False) -> Failure | None:
     """What the failing end does as a rule, so that one stray error is not taken for the bug."""
-    firsts = [each.failures[0] for each in observations if each.outcome == "failed" and each.failures][:20]
+    firsts = [each.failures[0] for each in observations if (at_import or each.outcome == "failed") and each.failures][
+        :20
+    ]
     return max(firsts, key=lambda one: sum(same_failure(one, other) for other in firsts), default=None)

@@ -79,7 +79,7 @@ class Oracle:
                 # A build that cannot be imported is untestable, unless that is the very bug of the bad end.
                 learned = replace(self._given, at_import=not any(each.outcome == "failed" for each in seen))
             else:
-                learned = replace(self._given, learned=commonest_failure(seen))
+                learned = replace(self._given, learned=commonest_failure(seen, at_import=self._given.learns_at_import))
             self._learned = state, learned
         return self._learned[1]
 

@@ -107,7 +107,7 @@ def _read_requirements(found: PackageList, path: Path, markers: Markers, includi
 
 
 def _add_requirement(found: PackageList, requirement: Requirement, markers: Markers) -> None:
-    if not _holds(requirement.marker and str(requirement.marker), markers):
+    if requirement.marker and not requirement.marker.evaluate({**markers}):
         return
     exact = [each.version for each in requirement.specifier if each.operator[:2] == "==" and "*" not in each.version]
     if requirement.url:
@@ -213,9 +213,9 @@ def _read_venv(found: PackageList) -> None:
     said = said or re.search(r"(3\.\d+)", folder.parent.name)
     found.python = said[1] if said else None
     for each in importlib.metadata.distributions(path=[str(folder)]):
-        if not (name := each.metadata.get("Name")):
+        if "Name" not in each.metadata:
             continue  # what an interrupted install leaves
-        origin = json.loads(each.read_text("direct_url.json") or "{}")
+        name, origin = each.name, json.loads(each.read_text("direct_url.json") or "{}")
         is_from_conda = (each.read_text("INSTALLER") or "").strip() == "conda"
         if vcs := origin.get("vcs_info"):
             found.add_url(name, f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}")

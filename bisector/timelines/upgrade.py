@@ -107,7 +107,6 @@ class Upgrade:
             torch=None if name == "torch" or len(torch) > 1 else _held_torch(torch.pop()),
             requirements=tuple(line for line in self.repro.requirements if name_of(Requirement(line)) != name),
             held=tuple((each, failing.get(each), passing.get(each)) for each in sorted(held)),
-            environments=None,
         )
 
     def _read(self, pythons: Sequence[str]) -> list[PackageList]:
@@ -140,9 +139,8 @@ class Upgrade:
         good, bad = (each.versions for each in lists)
         words = {canonicalize_name(word) for word in re.findall(r"\w+", repr((self._given.stages, self._given.files)))}
         shared = sorted(good.keys() & bad.keys(), key=lambda name: (name not in words, good[name] != bad[name], name))
-        torch = _held_torch(good.get("torch") or bad.get("torch"))
-        if torch == "none" and any("torch" in each.loose for each in lists):
-            torch = None
+        version = good.get("torch") or bad.get("torch")
+        torch = None if not version and any("torch" in each.loose for each in lists) else _held_torch(version)
         problem: Exception = UsageError(
             f"{' and '.join(self.names)} pin no package in common. Give two states of one environment."
         )

@@ -1,8 +1,13 @@
 """`--good old.txt --bad new.txt`, through the real command."""
 
+import os
+import sys
+
 import pytest
 
+import bisector
 from tests.support.library import FAIL, Library, area
+from tests.support.pythons import other_python
 from tests.support.world import BUG
 
 
@@ -143,3 +148,18 @@ def test_two_ends_of_torch_that_fail_inside_another_package(world, script, is_el
     message = world.run(world.repro(script, good="2.6.0", bad="2.8.0", requirements=["base"])).json["message"]
     assert ("torch is probably not the cause" in message) == is_elsewhere
     assert ("--good old.txt --bad new.txt" in message, "GPU" in message) == (is_elsewhere, not is_elsewhere)
+
+
+def test_two_venvs_whose_python_did_it_through_the_python_api(world, monkeypatch):
+    publish(world, "base", ["1", "2"])
+    own = "{}.{}".format(*sys.version_info)
+    for name, python, version in (("old", "3.10", "1"), ("new", own, "2")):
+        info = world.root / name / f"lib/python{python}/site-packages/base-{version}.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Name: base\nVersion: {version}\n")
+    path = f"{os.environ['PATH']}:{os.path.dirname(other_python('3.10'))}"  # noqa: PTH120
+    monkeypatch.setattr(os, "environ", world.variables | {"PATH": path})
+    repro = world.repro("import sys, base\nassert sys.version_info < (3, 11), 'too new'\n")
+    result = bisector.run(repro, good=world.root / "old", bad=world.root / "new", confirm=1)
+    assert (result.status, result.package) == ("found", "python"), result.message
+    assert (result.before.version, result.after.version) == ("3.10", own)
