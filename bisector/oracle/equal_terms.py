@@ -93,4 +93,4 @@ def _setup_of(oracle: Oracle, candidate: Candidate) -> SetupResult | None:
 
 
 def _hosts(oracle: Oracle, candidate: Candidate) -> set[str]:
-    return {run.observation.host for run in oracle.runs(candidate) if run.observation.outcome != "unusable"} or {""}
+    return {run.observation.host for run in oracle.runs(candidate) if oracle.verdict_of(run) != "unusable"} or {""}

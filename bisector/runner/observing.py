@@ -1,5 +1,6 @@
 """From what a run left behind to its observation. Pure."""
 
+import socket
 from collections.abc import Sequence
 
 from bisector.failure import diagnose_run
@@ -61,6 +62,7 @@ def observe_not_ready(version: str, error: NotReadyError, *, on_gpus: bool = Fal
         detail=f"{error}: {reason}",
         suspicion=diagnosis.fault or (_NO_GPU if on_gpus else None),
         lasting=error.lasting,
+        host=socket.gethostname(),
         logs={"preparation": error.output.main_log},
     )
 
