@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from bisector.envs.environments import Environments, EnvSpec
 from bisector.model.build import Build, BuildSpec, Candidate
@@ -23,6 +23,7 @@ from bisector.results.builder import ResultBuilder
 from bisector.results.by_hand import describe_repro, pip_line
 from bisector.results.upgrade import blame_fields, blame_notes, blame_sentence
 from bisector.runner.inputs import Inputs, local_requirements_digest
+from bisector.runner.local import LocalExecutor
 from bisector.runner.resources import Resources, check_confinement
 from bisector.runner.runner import ReproRunner, Requests
 from bisector.store import Facts, Runs
@@ -35,6 +36,9 @@ from bisector.timelines.mixtures import find_blame
 from bisector.timelines.plan import Plan, make_plan
 from bisector.timelines.upgrade import Upgrade
 from bisector.timelines.walk_back import walk_back
+
+if TYPE_CHECKING:
+    from bisector.cause.source_builds import Building
 
 T = TypeVar("T")
 
@@ -163,6 +167,8 @@ class Bisection:
         self._home, self._executor, self._project, self._notes = home, executor, project, notes
         self._repro, self._options, self._finder = repro, options, finder
         self._device = finder.targets.device
+        if repro.build and not isinstance(executor, LocalExecutor):
+            notes.add("Builds from source are not offered on a cluster. Run the command on one machine for those.")
         self._pinned = {at: find_one(finder, stage.torch) for at, stage in enumerate(repro.stages) if stage.torch}
         self._held = hold_torch(repro, builds, finder, resources.torch, executor, home.wheels)
         torch = self._held.build if self._held else min(builds, key=lambda build: build.public)
@@ -235,7 +241,7 @@ class Bisection:
             self._announce(without_false_neighbours(self.oracle, finding), builder)
             finding = descend(self.oracle, finding, self._notes)
         finding = without_false_neighbours(self.oracle, finding)
-        while depth == "commit" and finding.status == "found" and self._can_be_mixed(finding):
+        while depth == "commit" and finding.status == "found" and (self._repro.build or self._can_be_mixed(finding)):
             self._announce(finding, builder)
             explained, finding = finding, self._explain(finding, builder)
             if finding.span == explained.span:
@@ -290,6 +296,8 @@ class Bisection:
             )
             try:
                 search.run()
+                with self._optional("The search from source"):
+                    search.go_on_from_source(self._building(builder.folder), stack)
             finally:
                 builder.take_cause(search.fields(), search.commits)
             with self._optional("The check of the cause against the bad end"):
@@ -299,6 +307,19 @@ class Bisection:
     def _can_be_mixed(self, finding: Finding) -> bool:
         """Of torch, only two nightlies or two patch releases are near enough to run each other's Python."""
         return self._project is not self._torch or not has_nightlies_within(finding)
+
+    def _building(self, report_folder: Path) -> "Building | None":
+        from bisector.cause.source_builds import Building
+        from bisector.runner.building import BuildTools, WheelBuilder
+
+        home, executor = self._home, self._executor
+        if not (self._repro.build and isinstance(executor, LocalExecutor)):
+            return None
+        known = Facts(home.database, "built")
+        tools = BuildTools(
+            executor.launcher, home.workspace, home.installer, home.resolver, home.wheels, home.pruner, known
+        )
+        return Building(partial(WheelBuilder, tools, self._repro, self.cancel, self._options.fresh), report_folder)
 
     def _check_newest(self) -> NewestCheck:
         try:

@@ -9,6 +9,7 @@ from bisector.cause.changes import Changes, Explanation
 from bisector.cause.culprit import CulpritSearch
 from bisector.cause.diff import bounded_diff
 from bisector.cause.experiments import Experiments
+from bisector.cause.source_builds import Building, SourceSearch, may_gain_from_builds
 from bisector.cause.suspects import git_bisect_lines, native_folders, rank
 from bisector.cause.swaps import Swaps
 from bisector.envs.environments import Environments
@@ -71,6 +72,21 @@ class CauseSearch:
                 CulpritSearch(self._experiments, self._history, trees, self._found, self._notes).run()
         if not self._found.culprit:
             swaps.try_files(dependencies_cleared=dependencies_cleared)
+
+    def go_on_from_source(self, building: Building | None, leases: ExitStack) -> None:
+        """After `run`. Without `building`, the report only says that it can be done."""
+        experiments, found, history = self._experiments, self._found, self._history
+        if not may_gain_from_builds(found, experiments) or (history and not history.commits):
+            return
+        if building is None:
+            if found.binaries_matter:
+                found.remarks.append("`--build` can go on from here, by building commits from source on one machine.")
+        elif self._repository and history:
+            like = self._environments.contents(experiments.sides[experiments.failing], self._cancel)
+            with self._using_the_repository():
+                SourceSearch(experiments, history, self._repository, like, building, found, self._notes, leases).run()
+        else:
+            self._notes.add("Nothing is built from source, because the commits between the two builds are not known.")
 
     def checked_against_the_bad_end(self) -> Finding:
         """The finding, or the one that takes its place."""

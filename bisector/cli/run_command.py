@@ -35,6 +35,7 @@ _NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, 
 @click.option("--bad", metavar="BUILD|PATH", help="What fails.")
 @run_settings
 @click.option("--repository", metavar="URL|DIR|none", help="The package's git repository.")
+@click.option("--build/--no-build", default=None, help="Build commits from source when the cause is native.")
 @click.option("--depth", type=click.Choice(["release", "nightly", "commit"]), default="commit", help="How far to go.")
 @click.option("--confirm", type=click.IntRange(0, 100), metavar="N", help="More runs on each side of a boundary.")
 @click.option("--budget", metavar="DURATION", callback=parsed(parse_duration), help="Then stop with the range so far.")

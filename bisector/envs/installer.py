@@ -57,6 +57,11 @@ class Installer:
             self._make(lock, venv, cancel)
         return venv
 
+    def install_pins(self, lock: Lock, prefix: Path, cancel: Cancel) -> None:
+        """Without the lock's wheels."""
+        with self._dependencies.installing(lock, prefix, cancel):
+            pass
+
     def _make(self, lock: Lock, venv: Venv, cancel: Cancel) -> None:
         self._pruner.make_room(sum(wheel.unpacked_size for wheel in lock.wheels))
         for last_try in (False, True):

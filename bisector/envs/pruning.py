@@ -149,7 +149,7 @@ class Pruner:
             with suppress(FileNotFoundError):
                 if file.stat().st_nlink == 1:
                     file.unlink()
-        for clone in self._layout.clones.glob("*/") if everything else ():
+        for clone in (*self._layout.clones.glob("*/"), *self._layout.sources.glob("*/")) if everything else ():
             with try_lock(clone.with_suffix(".lock")) as idle:
                 if idle and clone.is_dir():
                     self._workspace.discard(clone)

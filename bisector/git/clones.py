@@ -80,7 +80,7 @@ class _ManagedClone:
             whole = ["--unshallow"] if (self._folder / "shallow").exists() else []
             refs = ("+HEAD:refs/remotes/origin/HEAD", "+refs/tags/*:refs/tags/*")
             # Here the server is told what the clone has, so that only new commits come.
-            remote = _remote(self._url) | {"fetch.negotiationAlgorithm": "skipping"}
+            remote = remote_settings(self._url) | {"fetch.negotiationAlgorithm": "skipping"}
             self._git.run(*_FETCH, *whole, "origin", *refs, remote=remote)
         return self._git
 
@@ -103,10 +103,10 @@ class _ManagedClone:
 
     def _fetch(self, wanted: Collection[str], depth: int) -> None:
         deepen = [f"--depth={depth}"] if depth else []
-        self._git.run(*_FETCH, *deepen, "--stdin", "origin", lines=sorted(wanted), remote=_remote(self._url))
+        self._git.run(*_FETCH, *deepen, "--stdin", "origin", lines=sorted(wanted), remote=remote_settings(self._url))
 
 
-def _remote(url: str) -> dict[str, str]:
+def remote_settings(url: str) -> dict[str, str]:
     """A login goes in a header, because git would put the URL on its helper's command line."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or parts.username is None:

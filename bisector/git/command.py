@@ -29,8 +29,9 @@ class RepositoryError(Exception):
 
 
 class Git:
-    def __init__(self, git_dir: Path, cancel: Cancel) -> None:
+    def __init__(self, git_dir: Path, cancel: Cancel, time_limit: float | None = None) -> None:
         self._git_dir = git_dir
+        self._time_limit = time_limit or TIME_LIMIT
         self._cancel = cancel
 
     def run(self, *arguments: str, lines: Iterable[str] = (), remote: Mapping[str, str] | None = None) -> bytes:
@@ -79,9 +80,9 @@ class Git:
 
         try:
             with self._cancel.waking(end):
-                return process.communicate(request, timeout=TIME_LIMIT)
+                return process.communicate(request, timeout=self._time_limit)
         except subprocess.TimeoutExpired:
-            raise RepositoryError(f"git gave no answer in {TIME_LIMIT:.0f} s") from None
+            raise RepositoryError(f"git gave no answer in {self._time_limit:.0f} s") from None
         finally:
             end()
 

@@ -35,6 +35,7 @@ class CacheLayout:
         self.shared_uv = root / "uv"
         self.bytecode = root / "bytecode"
         self.clones = root / "pytorch"
+        self.sources = root / "sources"  # the work trees of builds from source
         self.work = root / "work"
 
     def folder(self, sha256: str) -> Path:

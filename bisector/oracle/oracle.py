@@ -217,6 +217,7 @@ class Oracle:
                 if not self._runs.forget_replaced(finding.boundary or finding.ends):
                     break
                 continue
+            step = replace(step, likely_next=()) if timeline.is_costly else step
             try:
                 if not timeline.load([first + at for at in (*step.positions, *step.likely_next)]):
                     self._take_step(step, timeline.candidates[first : last + 1], direction)
@@ -320,7 +321,7 @@ class Oracle:
             metric=MetricGoal(criterion.metric.worse, criterion.metric.threshold) if criterion.metric else None,
             confirm_passing=self._confirmation.passing,
             confirm_failing=self._confirmation.failing,
-            jobs=self.jobs,
+            jobs=1 if timeline.is_costly else self.jobs,
             excluded=frozenset(at - first for at in closed),
             run_cost=max(statistics.fmean(times or [1.0]), 0.01),
             install_costs={at: cost for at, each in enumerate(candidates) if (cost := self._runner.install_cost(each))},

@@ -14,6 +14,8 @@ Span = tuple[int, int]
 class Timeline:
     """Positions never change. This base holds candidates that are all at hand; subclasses load theirs when asked."""
 
+    is_costly = False  # to load: then one candidate is tried at a time, and none is loaded on a guess
+
     def __init__(self, candidates: Sequence[Candidate]) -> None:
         self.candidates = list(candidates)
 

@@ -123,6 +123,7 @@ Variable = Annotated[str, _parsed(values.parse_variable, str)]
 BuildName = Annotated[BuildSpec, PlainValidator(_build_name, json_schema_input_type=str | float)]
 PackageName = Annotated[str, _parsed(values.parse_package, str)]
 HeldTorch = Annotated[BuildSpec | Literal["none"], _parsed(values.parse_held_torch, str | float)]
+SourceBuild = Annotated[bool | str, _parsed(values.parse_source_build, str | bool)]
 Duration = Annotated[float, _parsed(lambda text: parse_duration(bare(text)), str | float)]
 Size = Annotated[int, _parsed(values.parse_memory, str | float)]
 Python = Annotated[str, _parsed(values.parse_python, str | float)]
@@ -279,6 +280,7 @@ class ReproKeys(LaunchKeys):
     package: PackageName | None = _key("The distribution whose builds are searched. Default: torch.", "project library")
     torch: HeldTorch | None = _key("The torch that is held still meanwhile. Default: the newest that suits both ends.")
     repository: Text | None = _key("The package's git repository: a path, a URL or none.", "repo git")
+    build: SourceBuild | None = _key("Build commits from source: true, or the command that makes the wheel.")
     good: BuildName | None = _key(
         "What passes: a version, a date, latest, or the path of an environment.", "start old from last_good"
     )

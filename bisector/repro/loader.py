@@ -29,7 +29,7 @@ from bisector.repro.files import (
 from bisector.repro.keys import ConfigKeys, MatrixKeys, ReproKeys
 from bisector.repro.model import Cell, Mount, NightlyConfig, Repro
 from bisector.repro.stages import LAUNCH_KEYS, read_stages
-from bisector.repro.values import bare, parse_build_spec, quoted
+from bisector.repro.values import bare, parse_build_spec, parse_source_build, quoted
 
 _LOCK_SUFFIXES = (".txt", ".lock", ".toml")
 
@@ -58,6 +58,8 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
         derived["environments"] = ends["good"], ends["bad"]
     if keys.repository:
         derived["repository"] = _repository(keys.repository, _base_of("repository", overrides, path))
+    if keys.build is True and isinstance(command := _written_build(path), str):
+        derived["build"] = command
     plain = {key: value for key, value in keys.given().items() if key not in LAUNCH_KEYS}
     repro = Repro(path=path, **(defaults | plain | derived))
     _check_consistent(repro, document)
@@ -82,6 +84,12 @@ def _with_overrides(document: YamlNode, overrides: Mapping[str, object]) -> Yaml
         if given not in (None, (), [])
     }
     return replace(document, data=document.data | flags)
+
+
+def _written_build(path: Path) -> bool | str:
+    """--build does not take the file's command away."""
+    written = _document(path).at("build")
+    return isinstance(written.data, str) and not written.is_null and parse_source_build(written.data)
 
 
 def _base_of(key: str, overrides: Mapping[str, object], path: Path) -> Path:

@@ -67,6 +67,7 @@ class Repro:
     package: str = "torch"  # the distribution whose builds are searched
     torch: BuildSpec | Literal["none"] | None = None  # the one that is held still meanwhile; None chooses it
     repository: str | None = None  # a URL, an absolute path or "none"; None asks the package
+    build: bool | str = False  # whether commits are built from source, or the command that makes the wheel
     environments: tuple[Path, Path] | None = None  # `good` and `bad`, where they are paths
     # Packages that keep a version wherever the build allows it: the name, the first choice and the second.
     held: tuple[tuple[str, str | None, str | None], ...] = ()

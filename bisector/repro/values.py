@@ -35,6 +35,13 @@ def bare(text: str) -> str:
     return re.sub("[\u2010-\u2015\u2212]", "-", text).strip().strip("'\"`\u2018\u2019\u201c\u201d\u200b\ufeff")
 
 
+def parse_source_build(text: str) -> bool | str:
+    """A switch, or a command."""
+    switches = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+    word = bare(text).lower()
+    return switches[word] if word in switches else parse_text(text)
+
+
 def parse_text(text: str) -> str:
     if not text.strip():
         raise ValueError("this is empty. Give it a value, or remove it.")

@@ -53,8 +53,8 @@ class LocalExecutor:
         self._workspace = workspace
         self._layout = layout
         self._note = note
-        self._launcher = Launcher(runtime, workspace)
-        self._setup = SetupRunner(self._launcher, workspace, layout, pruner)
+        self.launcher = Launcher(runtime, workspace)
+        self._setup = SetupRunner(self.launcher, workspace, layout, pruner)
         self._ran_a_kernel = set() if ran_a_kernel is None else ran_a_kernel
 
     @classmethod
@@ -122,7 +122,7 @@ class LocalExecutor:
     def shell(self, request: RunRequest, cancel: Cancel) -> int:
         venv = self._installer.place(request.lock)
         with self._gpus(request, cancel) as gpus, self._folders(request) as folders:
-            return self._launcher.shell(stage_job(request, Stage(command="sh"), venv, folders, gpus))
+            return self.launcher.shell(stage_job(request, Stage(command="sh"), venv, folders, gpus))
 
     def _run_stages(
         self, request: RunRequest, folders: RunFolders, gpus: Accelerators, cancel: Cancel
@@ -131,7 +131,7 @@ class LocalExecutor:
         for index, stage in enumerate(request.repro.stages):
             lock = request.pinned.get(index, request.lock)
             job = stage_job(request, stage, self._installer.place(lock), folders, gpus)
-            stages.append(self._launcher.run(job, cancel))
+            stages.append(self.launcher.run(job, cancel))
             self._warmup(lock).learn(request.repro.name, stages[-1].modules, cancel)
             if not has_passed(stages[-1]):
                 break
@@ -158,7 +158,7 @@ class LocalExecutor:
             yield folders
 
     def _warmup(self, lock: Lock) -> Warmup:
-        return Warmup(self._launcher, self._workspace, self._layout, self._installer.place(lock), lock.module)
+        return Warmup(self.launcher, self._workspace, self._layout, self._installer.place(lock), lock.module)
 
 
 _LOCKS = Path("/tmp")  # not TMPDIR, which differs between users

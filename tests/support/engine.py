@@ -51,6 +51,11 @@ class Engine:
         self._process.terminate()
         self._process.wait(60)
 
+    def image_with_compiler(self):
+        tar = _base_tar("bookworm-gcc", f"{_PACKAGES},gcc,libc6-dev,libpython3-dev")
+        self.client.api.import_image_from_file(str(tar), "bisect-test-gcc", "latest")
+        return "bisect-test-gcc:latest"
+
     def containers(self):
         return self.client.api.containers(all=True)
 
@@ -71,14 +76,14 @@ def running_engine():
         shutil.rmtree(engine.root, ignore_errors=True)
 
 
-def _base_tar():
-    tar = platformdirs.user_cache_path("torch-bisector-tests", ensure_exists=True) / "bookworm-python.tar"
+def _base_tar(name="bookworm-python", packages=_PACKAGES):
+    tar = platformdirs.user_cache_path("torch-bisector-tests", ensure_exists=True) / f"{name}.tar"
     with filelock.FileLock(tar.with_suffix(".lock")):
         if not tar.exists():
             own = Path("/etc/apt/sources.list.d/debian.sources")
             sources = [own] if own.exists() and "bookworm" in own.read_text() else []
-            draft = tar.with_name("draft.tar")
-            argv = ["mmdebstrap", "--quiet", "--variant=essential", f"--include={_PACKAGES}", "bookworm", draft]
+            draft = tar.with_name(f"{name}-draft.tar")
+            argv = ["mmdebstrap", "--quiet", "--variant=essential", f"--include={packages}", "bookworm", draft]
             subprocess.run([*argv, *sources], check=True, stdin=subprocess.DEVNULL)
             draft.rename(tar)
     return tar
