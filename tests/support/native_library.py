@@ -84,5 +84,5 @@ class NativeLibrary(Library):
 
     def journal(self, name):
         """What the backend has noted in the work tree."""
-        files = self.world.home.glob(f"**/sources/*/tree/build/{name}")
+        files = self.world.home.glob(f"cache/sources/*/tree/build/{name}")
         return [line for file in files for line in file.read_text().splitlines()]
