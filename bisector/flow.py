@@ -66,7 +66,8 @@ def run(
         with opening as resources:
             builder.folder.mkdir(parents=True, exist_ok=True)  # an --out that cannot be written fails early
             try:
-                _run(resources, repro, options, notes, builder)
+                search = _search_environments if repro.environments else _search_builds
+                search(resources, repro, options, notes, builder)
             except MachineError as error:
                 builder.stopped(error)
             return builder.save(Runs(resources.home.database)), builder.folder
@@ -78,18 +79,7 @@ def run(
         return builder.redacted(), builder.folder
 
 
-def _run(
-    resources: Resources,
-    repro: Repro,
-    options: Options,
-    notes: Notes,
-    builder: ResultBuilder,
-    *,
-    has_answer: bool = False,
-) -> None:
-    if repro.environments and not has_answer:
-        _run_upgrade(resources, repro, options, notes, builder)
-        return
+def _search_builds(resources: Resources, repro: Repro, options: Options, notes: Notes, builder: ResultBuilder) -> None:
     plan, finder = look_up(resources, repro, notes, lambda finder: make_plan(finder, repro, options.skip))
     with Bisection(resources, repro, options, finder, plan.builds) as bisection:
         builder.update(repro=bisection.repro_info)
@@ -98,7 +88,7 @@ def _run(
         try:
             with bisection.cancel.after(options.budget):
                 finding = bisection.search(plan)
-                if has_answer and not finding.span:
+                if repro.environments and not finding.span:  # the package stays the answer
                     notes.add(f"The builds of {repro.package} gave no closer answer; the probes show what they did.")
                 else:
                     bisection.conclude(finding, builder)
@@ -106,7 +96,9 @@ def _run(
             builder.take_runs(bisection.oracle)
 
 
-def _run_upgrade(resources: Resources, repro: Repro, options: Options, notes: Notes, builder: ResultBuilder) -> None:
+def _search_environments(
+    resources: Resources, repro: Repro, options: Options, notes: Notes, builder: ResultBuilder
+) -> None:
     """Name the package, then search its builds as any package's."""
     started, upgrade = time.monotonic(), look_up_upgrade(resources, repro, notes)
     resources.home.note(upgrade.sentence)
@@ -126,7 +118,7 @@ def _run_upgrade(resources: Resources, repro: Repro, options: Options, notes: No
         left = options.budget and max(options.budget - (time.monotonic() - started), 0.001)
         try:
             narrowed = replace(upgrade.narrowed_to(blame), flaky=is_flaky)
-            _run(resources, narrowed, replace(options, budget=left), notes, builder, has_answer=True)
+            _search_builds(resources, narrowed, replace(options, budget=left), notes, builder)
         except UsageError as error:
             notes.add(f"The builds of {blame.needed[0]} between the two cannot be searched: {error}")
 
