@@ -172,3 +172,16 @@ def test_walking_back_and_try_over_releases_numbered_by_the_calendar_without_tor
 def test_wrong_calls(world, arguments, code, words):
     outcome = world.bisect("run", world.repro(), *arguments)
     assert outcome.code == code and words in outcome.err
+
+
+def test_the_tags_of_another_package_in_the_repository_are_passed_over(world):
+    library = Library(world, "libs/")
+    own = dict(library.files)
+    for version in ("1.0", "2.0"):
+        git(library.folder, "tag", f"v{version}", library.land("Other", dict.fromkeys(own) | {"other.py": version}))
+    old = library.land("Bring shapes in", own | {"libs/shapes/new.py": "N = 1\n"})
+    library.publish("1.0")
+    guilty = library.change("Break it", area(FAIL))
+    library.publish("2.0")
+    result = library.bisect(good="1.0", bad="2.0")
+    assert (result["before"]["commit"], result["culprit"]["commit"]) == (old, guilty)

@@ -34,7 +34,8 @@ def find_origin(
     for sha in repository.resolve(_tags(build)):
         tree = repository.tree(sha)
         # A tag can be moved, and in a repository of several packages it may be another's.
-        if _is_alike(tree, folder := _source_folders(tree, files)[0], files, repository):
+        folder = _source_folders(tree, files)[0]
+        if any(folder + member in tree for member in files) and _is_alike(tree, folder, files, repository):
             return sha, folder
     for line in repository.main_lines():
         tip = repository.tree(line[0].sha)
