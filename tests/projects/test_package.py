@@ -185,3 +185,14 @@ def test_the_tags_of_another_package_in_the_repository_are_passed_over(world):
     library.publish("2.0")
     result = library.bisect(good="1.0", bad="2.0")
     assert (result["before"]["commit"], result["culprit"]["commit"]) == (old, guilty)
+
+
+def test_a_setting_with_version_in_its_name_tells_two_commits_apart(world):
+    start = "__version__ = '0'\nMIN_TORCH_VERSION = 1\nfrom shapes.core import area\n"
+    checks = area("import shapes", f"if shapes.MIN_TORCH_VERSION > 1: {FAIL}")
+    library = Library(world, files=checks | {"shapes/__init__.py": start})
+    library.publish("1.0")
+    guilty = library.change("Ask for more", {"shapes/__init__.py": start.replace("= 1", "= 2")})
+    library.publish("2.0")
+    result = library.bisect(good="1.0", bad="2.0")
+    assert (result["after"]["commit"], result["culprit"]["commit"]) == (guilty, guilty)

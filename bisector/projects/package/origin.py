@@ -16,7 +16,10 @@ from bisector.projects.package.layout import PackageLayout
 _RECORDED = re.compile(
     rb"""(?:git_version|commit|revision|sha|hash)\w*['"]?\s*[=:].*?['"]g?([0-9a-f]{7,40})['"]|\+g([0-9a-f]{7,40})\b"""
 )
-_STATES_VERSION = re.compile(rb"\s*(?:\w*(?:version|commit|revision)\w*\s*[=:]|$)", re.IGNORECASE)
+# Not `conversion = 2`, `MIN_TORCH_VERSION = ...` or a parameter `revision: str`, which are code like any other.
+_STATES_VERSION = re.compile(
+    rb"(?:\s*__|_?)(?:git_)?(?:version|commit|revision)(?:_(?:info|tuple|id|hash|sha))?_*\s*[=:]|\s*$", re.IGNORECASE
+)
 _MOST_PATCHED_FILES = 3  # by the build, which writes the version into them
 
 
