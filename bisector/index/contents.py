@@ -17,6 +17,7 @@ from bisector.model.errors import MachineError
 _LARGEST_TEXT = 2**22
 _IMPORTED = re.compile(r"\.(?:py|so|pyd)$")
 _VERSION_FILE = re.compile(r"\w+/_{0,2}version_{0,2}\.py")
+_DEFINITION = re.compile(rb"^(?:class|def) (?!get_versions\()", re.MULTILINE)  # versioneer writes that one
 _NOT_THE_PACKAGE = ("test", "tests", "docs", "examples", "benchmarks", "scripts", "tools")
 
 
@@ -111,7 +112,12 @@ def top_level(members: Iterable[str], filename: str = "") -> tuple[str, ...]:
 
 def is_version_file(member: str, text: bytes) -> bool:
     """Whether it only says which build this is."""
-    return _VERSION_FILE.fullmatch(member) is not None and len(text) < 2048 and b"version" in text
+    return (
+        _VERSION_FILE.fullmatch(member) is not None
+        and len(text) < 2048
+        and b"version" in text
+        and not _DEFINITION.search(text)
+    )
 
 
 def _content(archive: zipfile.ZipFile, version: str, requires: tuple[str, ...]) -> str:

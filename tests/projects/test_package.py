@@ -196,3 +196,14 @@ def test_a_setting_with_version_in_its_name_tells_two_commits_apart(world):
     library.publish("2.0")
     result = library.bisect(good="1.0", bad="2.0")
     assert (result["after"]["commit"], result["culprit"]["commit"]) == (guilty, guilty)
+
+
+def test_a_module_that_is_called_version_and_holds_code_is_tried_like_any_other(world):
+    check = "def is_new_version():\n    {}\n"
+    calls = area("from shapes import version", "version.is_new_version()")
+    library = Library(world, files=calls | {"shapes/version.py": check.format("pass")})
+    library.publish("1.0")
+    guilty = library.change("Be stricter", {"shapes/version.py": check.format(FAIL)})
+    library.routine()
+    library.publish("2.0")
+    assert library.bisect(good="1.0", bad="2.0")["culprit"]["commit"] == guilty
