@@ -26,7 +26,7 @@ class Ends:
 def concrete(finder: Finder, spec: BuildSpec, other: BuildSpec | None) -> BuildSpec:
     """`latest` is the newest release when the other end is a release, else the newest nightly."""
     if spec.is_latest:
-        is_release = other.is_release if other else finder.project.nightlies.index.name == "none"
+        is_release = other.is_release if other else not _has_current_nightlies(finder)
         return finder.latest(nightly=not is_release)
     if spec.date and spec.date > dt.date.today() + dt.timedelta(days=1):
         with suppress(MachineError):  # the machine's clock may be behind
@@ -58,6 +58,18 @@ def find_ends(finder: Finder, good: BuildSpec, bad: BuildSpec) -> Ends:
     if (older.date is None) != (newer.date is None) and older.public > newer.public:  # only the wheels could tell
         older, newer, is_regression = newer, older, not is_regression
     return Ends(older, newer, "regression" if is_regression else "fix")
+
+
+def _has_current_nightlies(finder: Finder) -> bool:
+    """A package may have given up its nightlies long ago, and gone on with releases."""
+    if finder.project.nightlies.index.name == "none":
+        return False
+    if finder.project.name != "torch":
+        with suppress(MachineError):
+            (last,) = finder.locate([End(finder.newest(nightly=True))])
+            if last.date and dt.date.today() - last.date > dt.timedelta(days=MOST_DAYS_MOVED):
+                return all(release < last.public for release in finder.release_versions())
+    return True
 
 
 def _end(finder: Finder, spec: BuildSpec, outward: int) -> End:

@@ -207,3 +207,11 @@ def test_a_module_that_is_called_version_and_holds_code_is_tried_like_any_other(
     library.routine()
     library.publish("2.0")
     assert library.bisect(good="1.0", bad="2.0")["culprit"]["commit"] == guilty
+
+
+@pytest.mark.parametrize(("nightly", "latest"), [("0.1.dev20190101", "2.0"), ("2.1.dev20190101", "2.1.dev20190101")])
+def test_latest_is_not_a_nightly_that_releases_have_left_behind(world, nightly, latest):
+    for version in (nightly, "2.0"):
+        world.package("shapes", version)
+    tried = world.bisect("try", world.repro("import shapes\nprint(1)\n", package="shapes"), "latest", "--json").json
+    assert [probe["version"] for probe in tried["probes"]] == [latest]
