@@ -39,6 +39,11 @@ class Releases:
         """Oldest first, without yanked ones."""
         return sorted(self._offers(variant, yanked=False))
 
+    def passed_over(self, variant: str) -> list[Version]:
+        """Those that were published and are not among `versions`: yanked, or without any wheel."""
+        published = {*map(Version, self.index.sdists(self._package)), *self._offers(variant, yanked=True)}
+        return sorted(published - set(self.versions(variant)))
+
     def find(self, version: Version, target: Target) -> Build | None:
         """As for pip, a yanked release is there for those who name it."""
         offers = self._offers(target.variant, yanked=False).get(version)

@@ -24,6 +24,7 @@ _VALUE = r"""\s*=\s*["']?([^"'\s]*)"""
 _HREF = re.compile("(?i:href)" + _VALUE)
 _METADATA = re.compile("-metadata" + _VALUE)  # data-core-metadata, or the older data-dist-info-metadata
 _UPLOAD_TIME = re.compile("data-upload-time" + _VALUE)
+_SDIST = re.compile(rb"-(\d{1,9}(?:\.\d{1,9}){0,5}(?:\.post\d{1,9})?)\.(?:tar\.gz|zip)\b")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
@@ -35,6 +36,7 @@ class Listing(NamedTuple):
     offered: list[Listed]
     yanked: list[Listed]
     trouble: str | None = None  # why nothing is offered
+    sdists: frozenset[str] = frozenset()  # the releases that have a source archive
 
 
 _Entry = tuple[Wheel, bool, dt.datetime | None]  # the file, whether it is yanked, and when it was uploaded
@@ -57,7 +59,7 @@ def fetch_listing(url: str, http: Http) -> Listing:
     except (ValueError, KeyError, TypeError, RecursionError):
         raise UnreachableError(f"{url} is not an index page: its JSON is not a list of files.") from None
     trouble = "every wheel on its page is yanked" if yanked else "its page lists no wheel, as a login page would"
-    return Listing(offered, yanked, None if offered else trouble)
+    return Listing(offered, yanked, None if offered else trouble, frozenset(map(bytes.decode, _SDIST.findall(page))))
 
 
 def read_listing(page: bytes, page_url: str) -> tuple[list[Listed], list[Listed]]:
@@ -150,6 +152,10 @@ class Index:
     def wheels(self, project: str, variant: str, *, yanked: bool = False) -> list[Listed]:
         return []
 
+    def sdists(self, project: str) -> frozenset[str]:
+        """The releases that have a source archive."""
+        return frozenset()
+
     def listing_trouble(self, project: str, variant: str) -> str | None:
         """A clause that says why `wheels` gives nothing, or None if it gives some. It raises no network error."""
         try:
@@ -235,6 +241,9 @@ class PackageIndex(PagedIndex):
     def wheels(self, project: str, variant: str, *, yanked: bool = False) -> list[Listed]:
         page = self._page(project) if variant == ANY_VARIANT else Listing([], [])
         return page.yanked if yanked else page.offered
+
+    def sdists(self, project: str) -> frozenset[str]:
+        return self._page(project).sdists
 
     def _why_empty(self, project: str, variant: str) -> str:
         return (variant == ANY_VARIANT and self._page(project).trouble) or f"it has no {variant} builds"

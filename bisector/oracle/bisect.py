@@ -26,7 +26,11 @@ def bisect(oracle: Oracle, timeline: Timeline, direction: Direction, window: Spa
         if finding.span is None:
             return replace(finding, reason="budget")
         return finding.as_range("budget", reaching=finding.failing_stretch[1])
-    return on_equal_terms(oracle, finding, lambda: bisect(oracle, timeline, direction, window))
+    finding = on_equal_terms(oracle, finding, lambda: bisect(oracle, timeline, direction, window))
+    if finding.span and (left_out := ", ".join(timeline.left_out(finding.span))):
+        note = f"The change may have come with a release that is yanked or has no wheel, and was not run: {left_out}."
+        return finding if note in finding.notes else finding.noting(note)
+    return finding
 
 
 def go_on_from(oracle: Oracle, finding: Finding, passing: int) -> Finding:

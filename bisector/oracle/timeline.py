@@ -37,6 +37,10 @@ class Timeline:
         """Why a candidate is untestable without a run, if it is."""
         return None
 
+    def left_out(self, span: Span) -> list[str]:
+        """What was published between these two and has no position, being yanked or without a wheel."""
+        return []
+
     def on_one_target(self, span: Span) -> tuple[Candidate, Candidate] | None:
         """These two for one Python and one variant, if that can be."""
         return None

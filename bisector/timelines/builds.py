@@ -48,6 +48,16 @@ class BuildTimeline(Timeline):
             return "it has no wheel for a Python and a variant that can be used here"
         return None
 
+    def left_out(self, span: Span) -> list[str]:
+        before, after = (self[at].build for at in span)
+        if before.date or after.date:
+            return []
+        return [
+            str(each)
+            for each in self._project.releases.passed_over(after.variant)
+            if before.public < each < after.public
+        ]
+
     def on_one_target(self, span: Span) -> tuple[Candidate, Candidate] | None:
         ends = [End(BuildSpec(self[at].build.date, self[at].build.public.base_version)) for at in span]
         found = self._finder.on_one_target(ends)

@@ -215,3 +215,14 @@ def test_latest_is_not_a_nightly_that_releases_have_left_behind(world, nightly, 
         world.package("shapes", version)
     tried = world.bisect("try", world.repro("import shapes\nprint(1)\n", package="shapes"), "latest", "--json").json
     assert [probe["version"] for probe in tried["probes"]] == [latest]
+
+
+def test_releases_inside_the_boundary_that_have_no_wheel_or_are_yanked_are_named(world):
+    library = Library(world)
+    for version, body in {"1.0": "pass", "1.2": FAIL, "1.3": FAIL}.items():
+        library.publish(version, area(body))
+    page = world.package_dir / "shapes/index.html"
+    sdists = "".join(f'<a href="shapes-{version}.tar.gz">x</a>' for version in ("1.0", "1.1", "1.4"))
+    page.write_text(page.read_text().replace('href="shapes-1.2', 'data-yanked="" href="shapes-1.2') + sdists)
+    result = library.bisect("--depth", "release", good="1.0", bad="1.3")
+    assert any(note.endswith("was not run: 1.1, 1.2.") for note in result["notes"])
