@@ -78,12 +78,42 @@ def _with_one_setup(oracle: Oracle, finding: Finding, search_again: Callable[[],
 def _on_one_host(oracle: Oracle, finding: Finding, search_again: Callable[[], Finding]) -> Finding:
     assert finding.boundary
     passing, failing = finding.sides(finding.boundary)
+    if oracle.is_flaky and len(_hosts(oracle, passing) | _hosts(oracle, failing)) > 1:
+        return _with_rates_of_one_host(oracle, finding, search_again)
     if _hosts(oracle, passing) & _hosts(oracle, failing):
         return finding
     (run,) = oracle.observe([failing], host=min(_hosts(oracle, failing)))
     oracle.observe([passing], host=run.observation.host)
     if not oracle.runs(failing) or _hosts(oracle, passing) & _hosts(oracle, failing) or not oracle.runs(passing):
         return search_again()
+    return _for_want_of_one_host(finding)
+
+
+def _with_rates_of_one_host(oracle: Oracle, finding: Finding, search_again: Callable[[], Finding]) -> Finding:
+    """A host that fails everything looks like a flaky bug in whichever build it is given most."""
+    assert finding.boundary
+    pair = finding.boundary
+    passing, failing = finding.sides(pair)
+
+    def has_failed(side: Candidate, host: str) -> bool:
+        return any(run.observation.host == host and oracle.verdict_of(run) == "fail" for run in oracle.runs(side))
+
+    hosts = sorted(_hosts(oracle, passing) | _hosts(oracle, failing))
+    soundest = min(hosts, key=lambda host: (has_failed(passing, host), not has_failed(failing, host)))
+    (run,) = oracle.observe([failing], host=soundest)  # that host may be gone
+    again = oracle.confirm_on(run.observation.host, pair, finding.direction)
+    if again.reason == "budget":
+        raise CancelledError
+    if any(_hosts(oracle, side) != {run.observation.host} for side in pair):
+        return _for_want_of_one_host(finding)
+    if again.status == "found":
+        return finding
+    return search_again().noting(f"The outcome differs between hosts, so only {run.observation.host} was used.")
+
+
+def _for_want_of_one_host(finding: Finding) -> Finding:
+    assert finding.boundary
+    passing, failing = finding.sides(finding.boundary)
     note = f"{passing.label} and {failing.label} could not be run on one host, so the hosts may be what differs."
     return finding.as_range().noting(note)
 

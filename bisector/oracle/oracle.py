@@ -248,6 +248,17 @@ class Oracle:
     def redo_setup(self, candidates: Sequence[Candidate]) -> None:
         self._runs.redo_setup(candidates)
 
+    def confirm_on(self, host: str, pair: tuple[Candidate, Candidate], direction: Direction) -> Finding:
+        """On that host's runs alone. If they do not bear the boundary out, no other host counts from then on."""
+        earlier = self._runs.host
+        self._runs.keep_to(host, pair)
+        finding = self.confirm(*pair, direction)
+        if finding.status == "found" or finding.reason == "budget":
+            self._runs.keep_to(earlier, ())
+        else:
+            self._runs.keep_to(host, None)
+        return finding
+
     def start_over(self) -> None:
         self._runs.discard(lambda run: True)
 

@@ -84,6 +84,11 @@ class TrustedRuns:
         self._checked_for_replacement: set[Candidate] = set()
         self._vindicated: set[str] = set()  # ids of faults that a control run has shown to be a build's own
 
+    @property
+    def host(self) -> str | None:
+        """The only one that is used, if that has been decided."""
+        return self._terms.host
+
     def all(self) -> list[Run]:
         """In the order in which they happened."""
         return sorted((run for runs in self._runs.values() for run in runs), key=lambda run: run.id)
@@ -146,6 +151,11 @@ class TrustedRuns:
         """From now on `setup` is run afresh in each environment, and the runs of these so far do not count."""
         self._terms = replace(self._terms, setup_round=uuid.uuid4().hex)
         self._forget(lambda run: run.candidate in candidates)
+
+    def keep_to(self, host: str | None, candidates: Sequence[Candidate] | None) -> None:
+        """From now on runs are made there, or anywhere. Those of `candidates`, or of all, on other hosts are void."""
+        self._terms = replace(self._terms, host=host)
+        self._forget(lambda run: run.observation.host != host and (candidates is None or run.candidate in candidates))
 
     def _forget(self, is_void: Callable[[Run], bool]) -> None:
         for runs in self._runs.values():

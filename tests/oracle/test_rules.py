@@ -68,6 +68,22 @@ def test_rule_3_a_faulty_host_is_not_blamed_on_a_build():
     assert search(on_two_hosts(lambda at, host: host == "odd" or at >= 8), 10)[0].span == (7, 8)
 
 
+@pytest.mark.parametrize("rate", [0.6, 1.0])
+def test_rule_3_a_faulty_host_is_not_taken_for_a_flaky_bug(rate):
+    spans = Counter()
+    for seed in range(30):
+        random = Random(seed)
+        homes = random.choices(["sound", "odd"], k=12)
+
+        def behave(at, terms, random=random, homes=homes):
+            host = terms.host or homes[at]
+            return failed(host=host) if host == "odd" or (at >= 7 and random.random() < rate) else passed(host=host)
+
+        finding, _ = search(behave, 12, flaky=True)
+        spans[finding.span if finding.status == "found" else None] += 1
+    assert spans[6, 7] and set(spans) <= {(6, 7), None}
+
+
 def test_rule_3_a_bug_that_shows_on_one_host_only_is_sought_there():
     finding, _ = search(on_two_hosts(lambda at, host: host == "odd" and at >= 2), 10)
     assert (finding.status, finding.span) == ("found", (1, 2))
