@@ -1,5 +1,6 @@
 """What a candidate does, and whether two candidates differ: the one place that says how many runs prove it."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from bisector.search.ends import FAILING_END_TRIES, FLAKY_FAILING_END_TRIES
 _RUNS_OF_A_FLAKY_PASS = 12
 _RUNS_OF_A_STEADY_PASS = 3
 _RUNS_OF_A_METRIC = 3
+_CHANCE = 0.005
 _LEAD, _LEAD_PER_STRAY, _MOST_STRAYS, _MOST_PAIRS = 10, 4, 2, 120
 
 
@@ -204,14 +206,16 @@ class Oracle:
         passing, failing = (timeline[at] for at in (window if direction == "regression" else window[::-1]))
         self._control = self._control or passing
         self.seek_failure_of(failing)
+        extra = 0
         while True:
             step = next_step(*self._state(timeline, direction, window))
             if isinstance(step, Conclusion):
                 finding = _finding(step, timeline, direction, window)
-                if unseen := [each for each in finding.boundary or () if not self.runs(each)]:
+                if owed := self._still_owed(finding):
                     with suppress(CancelledError):
-                        self.observe(unseen)
-                        continue
+                        if (extra := extra + 1) <= _MOST_PAIRS:
+                            self.observe(owed)
+                            continue
                     finding = finding.as_range("budget")
                 # The answer may rest on stored runs of a wheel that has since been replaced under its name.
                 if not self._runs.forget_replaced(finding.boundary or finding.ends):
@@ -273,6 +277,26 @@ class Oracle:
             if len(seen) >= tries or any(each.outcome == "unusable" for each in seen):
                 return False
             self.observe([candidate])
+
+    def _still_owed(self, finding: Finding) -> list[Candidate]:
+        """Sides that only a twin speaks for; or both, while one rate of failure on all builds could explain the runs.
+
+        The flaky search expects a change, so between two neighbours one stray failure can satisfy it.
+        """
+        if not (finding.span and finding.boundary):
+            return []
+        if unseen := [each for each in finding.boundary if not self.runs(each)]:
+            return unseen
+        if finding.status != "found" or self._given.metric or not self.is_flaky:
+            return []
+        (first, last), (low, high) = finding.window, finding.span
+        passing, failing = (
+            Counter(
+                self.verdict_of(run) for each in finding.timeline.candidates[start : end + 1] for run in self.runs(each)
+            )
+            for start, end in finding.sides(((first, low), (high, last)))
+        )
+        return list(finding.boundary) if _chance_if_alike(passing, failing) > _CHANCE else []
 
     def _take_step(self, step: Ask, candidates: Sequence[Candidate], direction: Direction) -> None:
         labels = tuple(candidate.label for candidate in candidates)
@@ -338,6 +362,14 @@ class Oracle:
             install_costs={at: cost for at, each in enumerate(candidates) if (cost := self._runner.install_cost(each))},
         )
         return problem, probes
+
+
+def _chance_if_alike(passing: Counter[Verdict], failing: Counter[Verdict]) -> float:
+    """That so many of the failures fall on the failing side: Fisher's exact test."""
+    here, there = (side["pass"] + side["fail"] for side in (failing, passing))
+    fails = failing["fail"] + passing["fail"]
+    ways = sum(math.comb(here, count) * math.comb(there, fails - count) for count in range(failing["fail"], fails + 1))
+    return ways / math.comb(here + there, fails)
 
 
 def _finding(conclusion: Conclusion, timeline: Timeline, direction: Direction, window: Span) -> Finding:

@@ -52,6 +52,17 @@ def test_rule_2_a_steady_bug_costs_the_ends_the_halvings_and_five_runs_after_the
         assert sorted(ran[-5:]) == [change - 1] * 3 + [change] * 2
 
 
+def test_rule_2_a_stray_failure_does_not_make_a_boundary_of_two_builds_that_are_flaky_alike():
+    counts = Counter()
+
+    def behave(at, terms):
+        counts[at] += 1
+        is_failing = counts[at] % 10 == 1 if at else counts[at] > 24 and counts[at] % 5 == 0
+        return failed() if is_failing else passed()
+
+    assert search(behave, 2, flaky=True)[0].status != "found"
+
+
 def on_two_hosts(fails):
     """Each build stays on the host that first had it, unless another is asked for."""
 
