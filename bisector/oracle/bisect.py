@@ -71,7 +71,7 @@ def what_was_seen_beyond(oracle: Oracle, finding: Finding) -> str | None:
     timeline, step = finding.timeline, 1 if failing < bad_end else -1
     beyond = [timeline[at] for at in range(failing + step, bad_end + step, step) if not timeline.is_absent(at)]
     unseen = [each for each in beyond if not oracle.runs(each)]
-    seen = [each.label for each in beyond if oracle.failures(each)]
+    seen = [each.label for each in beyond if "fail" in map(oracle.verdict_of, oracle.runs(each))]
     if not (unseen and seen):
         return None
     names = seen if len(seen) <= _MOST_NAMED else [*seen[: _MOST_NAMED - 1], seen[-1]]

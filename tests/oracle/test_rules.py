@@ -10,6 +10,7 @@ from bisector.model.failure import Expectation, Failure
 from bisector.model.observation import SetupResult
 from bisector.oracle import Criterion, bisect
 from bisector.oracle.bisect import what_was_seen_beyond
+from bisector.repro import Metric
 from tests.support.simulation import SimulatedRunner, failed, oracle_on, passed, timeline
 
 PLACES = {"A": ("core.py", "work"), "B": ("other.py", "check"), "C": ("third.py", "load"), "R": ("core.py", "renamed")}
@@ -176,3 +177,9 @@ def test_rule_11_where_nothing_can_tell_the_report_names_the_later_failures():
     finding = bisect(oracle := oracle_on(runner), timeline(11), "regression")
     note = what_was_seen_beyond(oracle, finding)
     assert all(finding.timeline[at].label in note for at in set(runner.ran) if at > finding.span[1])
+
+
+def test_rule_11_a_metric_says_too_which_later_builds_were_seen_worse():
+    runner = SimulatedRunner(lambda at, terms: passed(metrics={"loss": 2.0 if at in (3, 4, 5, 8) else 1.0}))
+    oracle = oracle_on(runner, Criterion(metric=Metric("loss")))
+    assert "could hide a second change" in what_was_seen_beyond(oracle, bisect(oracle, timeline(9), "regression"))
