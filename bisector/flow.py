@@ -163,7 +163,8 @@ class Bisection:
             notes.add("Builds from source are not offered on a cluster. Run the command on one machine for those.")
         self._pinned = {at: find_one(finder, stage.torch) for at, stage in enumerate(repro.stages) if stage.torch}
         self._held = hold_torch(repro, builds, finder, resources.torch, executor, home.wheels)
-        torch = self._held.build if self._held else min(builds, key=lambda build: build.public)
+        oldest = min((each for each in builds if each.wheel), key=lambda build: build.public, default=builds[0])
+        torch = self._held.build if self._held else oldest
         if torch and repro.variant and repro.variant not in (torch.variant, "cpu"):
             notes.fall_back(f"The index has no {repro.variant} wheels, so only its default ones are tested.")
         self._torch = resources.torch

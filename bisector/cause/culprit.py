@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from bisector.cause.changes import Explanation, Side
+from bisector.cause.diff import undo
 from bisector.cause.experiments import Experiments, label_for
 from bisector.cause.suspects import native_paths
 from bisector.git.history import History
 from bisector.model.build import Candidate
 from bisector.model.errors import CancelledError
 from bisector.model.events import Notes
+from bisector.oracle.bisect import halve
 from bisector.report.text import counted, first_few
 from bisector.timelines.commits import CommitTimeline, Trees
 
@@ -45,6 +47,10 @@ class CulpritSearch:
             self._found.remarks.append(f"The verdict flips at {sha[:12]} {self._where(host)}, {doubt}.")
             return
         self._found.culprit = sha
+        if self._history.commits[self._history.positions[sha]].is_merge:
+            self._found.remarks.append(
+                "That commit is a merge, so the change may come from any commit that it brings in."
+            )
         self._name_files(host, at)
         self._name_partners(host, at)
 
@@ -68,7 +74,7 @@ class CulpritSearch:
                 found.flipping = []
                 found.conclude("unknown", "Further runs did not bear out the controls.")
                 return None
-            if not (first := self._undone_at(host, finding.span[1])):
+            if not (first := self._undone_at(host, finding.span[1]) or self._superseded_at(host, finding.span[1])):
                 break
         for note in finding.notes:
             self._notes.add(note)
@@ -89,6 +95,33 @@ class CulpritSearch:
                 self._found.remarks.append(remark)
                 return at
         return 0
+
+    def _superseded_at(self, host: Side, flipped: int) -> int:
+        """As above, for a change that no longer decides in the last tree, although nothing says that it was undone."""
+        trees, last = self._trees, len(self._trees) - 1
+        before, after, own = trees.files(flipped - 1), trees.files(flipped), trees.differing(flipped - 1, flipped)
+
+        def flips_without_it(at: int) -> bool | None:
+            files = trees.files(at)
+            files |= {path: undo(files[path], before[path], after[path]) for path in own}
+            label = f"commit {trees.shas[at][:12]} without {trees.shas[flipped][:12]}"
+            side = self._experiments.acts_as(self._experiments.with_files(host, label, files))
+            return None if side is None else side == Side.AFTER
+
+        # It stands if no later commit touches anything that the repro loads.
+        clues = self._experiments.clues
+        if all(
+            clues.loaded and path.endswith(".py") and path not in clues.loaded
+            for path in trees.differing(flipped, last)
+        ):
+            return 0
+        if not flips_without_it(last):
+            return 0
+        earlier = halve(self._on[host], flipped, last, flips_without_it)[0]
+        if earlier == flipped or not self._experiments.stays(self._on[host].loaded(earlier), Side.BEFORE):
+            return 0
+        self._found.remarks.append(f"An earlier flip, by {trees.shas[flipped][:12]}, was mended by a later commit.")
+        return earlier
 
     def _doubt(self, host: Side, at: int) -> str | None:
         """Rule 10. No wheel has this commit's own binaries, so a flip on one wheel's may be that wheel's doing."""

@@ -10,7 +10,7 @@ from bisector.model.build import Candidate, Patch
 from bisector.model.digest import digest
 from bisector.model.errors import CancelledError
 from bisector.model.result import Direction
-from bisector.oracle import Finding, Oracle, Timeline, reduce
+from bisector.oracle import Finding, Oracle, Timeline, bisect, reduce
 
 Mixture = Callable[[Sequence[str]], Candidate]
 
@@ -110,7 +110,7 @@ class Experiments:
         return Controls(next(iter(flipped), None), frozenset(host for host in seen if seen[host] == host))
 
     def search(self, timeline: Timeline, first: int = 0) -> Finding:
-        return self._oracle.narrow(timeline, self._direction, (first, len(timeline) - 1))
+        return bisect(self._oracle, timeline, self._direction, (first, len(timeline) - 1))
 
     def confirms(self, host: Side, flipped: Candidate) -> bool:
         pair = (self.sides[host], flipped) if host == Side.BEFORE else (flipped, self.sides[host])

@@ -9,7 +9,16 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from bisector.envs.interpreter import Interpreter
-from bisector.envs.lock import GPU_LIBRARIES, Lock, applicable, name_of, pin_line, supplied, torch_wanted_by
+from bisector.envs.lock import (
+    GPU_LIBRARIES,
+    Lock,
+    applicable,
+    name_of,
+    pin_line,
+    supplied,
+    torch_wanted_by,
+    with_extras,
+)
 from bisector.envs.resolver import Resolver
 from bisector.index.catalog import Target
 from bisector.index.contents import WheelFacts, WheelFiles
@@ -177,9 +186,8 @@ class Environments:
     def _wanted(self, candidate: Candidate, wheels: Sequence[WheelFacts]) -> list[Requirement]:
         interpreter, pins = self._interpreter(candidate.build.python), dict(candidate.pins)
         asked = applicable(self._spec.requirements, interpreter, from_wheel=False)
-        extras = [extra for each in asked if name_of(each) == candidate.build.package for extra in each.extras]
         wanted = [
-            *applicable(wheels[0].requires, interpreter, from_wheel=True, extras=extras),
+            *with_extras(candidate.build.package, wheels[0].requires, asked, interpreter),
             *applicable([line for wheel in wheels[1:] for line in wheel.requires], interpreter, from_wheel=True),
             *asked,
         ]

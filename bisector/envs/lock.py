@@ -1,7 +1,7 @@
 """The exact contents of an environment, known before it is made."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from bisector.envs.interpreter import Interpreter
-from bisector.index.contents import WheelFacts
+from bisector.index.contents import NOT_THE_PACKAGE, WheelFacts
 from bisector.index.names import parse_name
 from bisector.machine import Platform
 from bisector.model.digest import digest
@@ -36,9 +36,10 @@ class Lock:
         return canonicalize_name(self.main.filename.partition("-")[0])
 
     @property
-    def module(self) -> str:
-        """The name under which the build is imported."""
-        return next(iter(self.main.modules), self.package.replace("-", "_"))
+    def modules(self) -> tuple[str, ...]:
+        """The names under which the build is imported, the main one first. A stray `tests` is not among them."""
+        main, *others = self.main.modules or (self.package.replace("-", "_"),)
+        return main, *(name for name in others if name not in NOT_THE_PACKAGE)
 
     @property
     def torch(self) -> WheelFacts | None:
@@ -74,6 +75,19 @@ class Lock:
 
 def name_of(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
+
+
+def with_extras(
+    package: str, requires: Sequence[str], asked: Sequence[Requirement], interpreter: Interpreter
+) -> list[Requirement]:
+    """A wheel's requirements, with those of the extras that are asked for. One extra may name another."""
+    extras: set[str] = set()
+    while True:
+        own = applicable(requires, interpreter, from_wheel=True, extras=extras)
+        named = {extra for each in (*asked, *own) if name_of(each) == package for extra in each.extras}
+        if named == extras:
+            return own
+        extras = named
 
 
 def torch_wanted_by(requires: Iterable[str], interpreter: Interpreter) -> SpecifierSet:

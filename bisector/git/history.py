@@ -25,6 +25,7 @@ class Commit(BaseModel):
     author: str
     message: str
     time: int = 0  # of committing, in seconds since 1970
+    is_merge: bool = False
     edits: dict[str, Edit] = {}
 
     @property

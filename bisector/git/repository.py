@@ -127,4 +127,7 @@ def _commit(sha: str, raw: bytes, edits: dict[str, Edit]) -> Commit:
     author = re.search(r"^author ([^<\n]*)", headers, re.MULTILINE)
     time = re.search(r"^committer .*> (\d+)", headers, re.MULTILINE)
     name = author[1].strip() if author else ""
-    return Commit(sha=sha, author=name, message=message, time=int(time[1]) if time else 0, edits=edits)
+    is_merge = headers.count("\nparent ") > 1
+    return Commit(
+        sha=sha, author=name, message=message, time=int(time[1]) if time else 0, is_merge=is_merge, edits=edits
+    )

@@ -18,7 +18,7 @@ _LARGEST_TEXT = 2**22
 _IMPORTED = re.compile(r"\.(?:py|so|pyd)$")
 _VERSION_FILE = re.compile(r"\w+/_{0,2}version_{0,2}\.py")
 _DEFINITION = re.compile(rb"^(?:class|def) (?!get_versions\()", re.MULTILINE)  # versioneer writes that one
-_NOT_THE_PACKAGE = ("test", "tests", "docs", "examples", "benchmarks", "scripts", "tools")
+NOT_THE_PACKAGE = ("test", "tests", "docs", "examples", "benchmarks", "scripts", "tools")
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def top_level(members: Iterable[str], filename: str = "") -> tuple[str, ...]:
     )
     sizes = Counter(top for top in tops if top.isidentifier())
     own = filename.partition("-")[0].lower()
-    return tuple(sorted(sizes, key=lambda top: (top.lower() != own, top in _NOT_THE_PACKAGE, -sizes[top], top)))
+    return tuple(sorted(sizes, key=lambda top: (top.lower() != own, top in NOT_THE_PACKAGE, -sizes[top], top)))
 
 
 def is_version_file(member: str, text: bytes) -> bool:

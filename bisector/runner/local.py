@@ -158,7 +158,7 @@ class LocalExecutor:
             yield folders
 
     def _warmup(self, lock: Lock) -> Warmup:
-        return Warmup(self.launcher, self._workspace, self._layout, self._installer.place(lock), lock.module)
+        return Warmup(self.launcher, self._workspace, self._layout, self._installer.place(lock), lock.modules[0])
 
 
 _LOCKS = Path("/tmp")  # not TMPDIR, which differs between users

@@ -77,8 +77,13 @@ def _why_not_the_candidate(request: RunRequest, stages: Sequence[Finished]) -> s
     for name, file in origins:
         if file and not file.startswith("/venv/"):
             return f"the repro imports {name} from {file}, and not from the build; take that folder off its path"
-    if request.patch and request.lock.module not in dict(origins):
+    if dict(origins).keys() & set(request.lock.modules):
+        return None
+    if request.patch:
         return "no process was seen to import the changed files"
+    # Of two environments, any package may stand in as the build.
+    if request.lock.package != "torch" and not request.repro.environments and has_passed(stages[-1]):
+        return f"the repro never imports {request.lock.modules[0]}, so it says nothing of this build"
     return None
 
 

@@ -89,7 +89,7 @@ class SetupRunner:
                     break
             else:
                 raise NotReadyError("`setup` fails", output, lasting=False)
-            if shadowed := [name for name in ("torch", lock.module) if (layer.venv.site / name).exists()]:
+            if shadowed := [name for name in ("torch", *lock.modules) if (layer.venv.site / name).exists()]:
                 raise UnusableBuildError(
                     f"`setup` installs another {shadowed[0]}; install that package with `pip install --no-deps`"
                 )

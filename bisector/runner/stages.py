@@ -43,7 +43,7 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         "REPRO_DEVICE": request.device,
         "REPRO_BACKEND": "nccl" if request.device == "cuda" else "gloo",
         "REPRO_DIR": str(folders.repro),
-        "BISECT_MODULES": f"torch {request.lock.module}",
+        "BISECT_MODULES": " ".join(["torch", *request.lock.modules]),
         **({"BISECT_PATCHES": str(folders.patched)} if request.patch and stage.torch is None else {}),
         "VIRTUAL_ENV": str(venv.root),
         "GLOO_SOCKET_IFNAME": loopback,

@@ -226,3 +226,39 @@ def test_releases_inside_the_boundary_that_have_no_wheel_or_are_yanked_are_named
     page.write_text(page.read_text().replace('href="shapes-1.2', 'data-yanked="" href="shapes-1.2') + sdists)
     result = library.bisect("--depth", "release", good="1.0", bad="1.3")
     assert any(note.endswith("was not run: 1.1, 1.2.") for note in result["notes"])
+
+
+@pytest.mark.parametrize("second", ["shapes/a.py", "shapes/b.py"])
+def test_rule_11_a_commit_that_was_mended_without_a_revert_is_not_the_culprit(world, second):
+    sound, broken = "def check(): pass\n", f"def check(): {FAIL}\n"
+    library = Library(
+        world,
+        files=area("from shapes import a, b", "a.check()", "b.check()") | {"shapes/a.py": sound, "shapes/b.py": sound},
+    )
+    library.publish("1.0")
+    library.change("Break it", {"shapes/a.py": broken})
+    library.routine(8)
+    library.change("Mend it", {"shapes/a.py": sound})
+    guilty = library.change("Break it anew", {second: f"# anew\ndef check():\n    {FAIL}\n"})
+    library.routine()
+    library.publish("2.0")
+    assert library.bisect(good="1.0", bad="2.0")["culprit"]["commit"] == guilty
+
+
+def test_an_extra_that_names_another_extra_is_followed(world):
+    world.package("helper", "1.0")
+    Library(world).publish("2.0", requires=['helper; extra == "small"', 'shapes[small]; extra == "all-of-it"'])
+    repro = world.repro("import shapes, helper\n", package="shapes", requirements=["shapes[all_of_it]"])
+    assert world.bisect("try", repro, "2.0").code == 0
+
+
+@pytest.mark.parametrize(
+    ("script", "words"), [("import torch\n", "never imports shapes"), ("import corners\n", "not from the build")]
+)
+def test_a_run_that_did_not_use_the_build_is_no_pass(world, script, words):
+    world.package("shapes", "2.0", {"shapes/__init__.py": "", "corners.py": FAIL})
+    (world.root / "corners.py").write_text("")
+    (probe,) = world.bisect("try", world.repro(script, package="shapes", files=["corners.py"]), "2.0", "--json").json[
+        "probes"
+    ]
+    assert probe["verdict"] == "unusable" and words in probe["detail"]
