@@ -53,7 +53,7 @@ def test_a_suspect_observation_is_reused_only_once_allowed(path):
         observations = Observations(database)
         suspect = observations.add("other", PASSED, reusable=False)
         assert observations.reusable("other") == []
-        observations.allow_reuse(suspect)
+        observations.set_reusable(suspect, True)
         assert observations.reusable("other") == [(suspect, PASSED)]
 
 
