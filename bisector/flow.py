@@ -53,6 +53,7 @@ class Options:
     out: Path | None = None
     prefetch: bool = True
     check_newest: bool = False  # also run the newest build, for a report that will be posted
+    whole_trees: bool = True  # without them the cause is sought by grafts alone, to measure those
     command: str | None = None  # how to repeat the search
 
 
@@ -234,7 +235,7 @@ class Bisection:
             self._announce(without_false_neighbours(self.oracle, finding), builder)
             finding = descend(self.oracle, finding, self._notes)
         finding = without_false_neighbours(self.oracle, finding)
-        while depth == "commit" and finding.status == "found" and (self._repro.build or self._can_be_mixed(finding)):
+        while depth == "commit" and finding.status == "found":
             self._announce(finding, builder)
             explained, finding = finding, self._explain(finding, builder)
             if finding.span == explained.span:
@@ -283,16 +284,26 @@ class Bisection:
                 return None
             return Repository(source, self._home.layout.clones, self._home.database, self.cancel)
 
-        with self._optional("The search for the commit"), ExitStack() as stack:
+        with self._optional("The search for the cause"), ExitStack() as stack:
             search = CauseSearch(
-                finding, self.oracle, self._project, self._environments, repository, self._notes, self.cancel, stack
+                finding,
+                self.oracle,
+                self._project,
+                self._environments,
+                repository,
+                self._notes,
+                self.cancel,
+                stack,
+                repro_text="\n".join(self.repro_info.sources.values()),
+                are_near=self._can_be_mixed(finding),
+                whole_trees=self._options.whole_trees,
             )
             try:
                 search.run()
                 with self._optional("The search from source"):
                     search.go_on_from_source(self._building(builder.folder), stack)
             finally:
-                builder.take_cause(search.fields(), search.commits)
+                builder.take_cause(search.fields(), search.commits, search.workaround_patch())
             with self._optional("The check of the cause against the bad end"):
                 return search.checked_against_the_bad_end()
         return finding

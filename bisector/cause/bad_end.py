@@ -49,8 +49,13 @@ def without_the_cause(
     finding: Finding,
     cause: FileChanges,
     open_wheel: Callable[[Build], AbstractContextManager[WheelFiles]],
+    *,
+    is_costly: bool,
 ) -> Finding:
-    """Undo the cause on the bad end. If that still fails, find the first build that does, and look before it."""
+    """Undo the cause on the bad end. If that still fails, find the first build that does, and look before it.
+
+    Where that `is_costly`, it is done only if the bad end has the old lines back.
+    """
     timeline, (failing, bad_end) = finding.timeline, finding.failing_stretch
 
     @cache
@@ -75,11 +80,17 @@ def without_the_cause(
         )
     if not answer:
         return finding
+    was_undone = all(is_undone(content, *cause[path]) for path, content in files_of(bad_end).items())
+    if is_costly and not was_undone:
+        label = timeline[bad_end].label
+        if mended(bad_end).patch:
+            return finding.noting(f"On {label}, undoing this change is not enough: something else fails the same way.")
+        return finding.noting(f"The cause's lines were rewritten by {label}, so it is not checked against that build.")
     last, first = halve(timeline, failing, bad_end, still_fails)
     if last != failing and oracle.verdict(timeline[last]) == "pass":
         return go_on_from(oracle, finding, last)
     label = timeline[first].label
-    if all(is_undone(content, *cause[path]) for path, content in files_of(bad_end).items()):
+    if was_undone:
         note = f"What broke {timeline[failing].label} was undone later. Another change, by {label}, fails the same way."
         return finding.as_range(reaching=first).noting(note)
     if mended(first).patch:

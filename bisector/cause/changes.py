@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from bisector.cause.grafts.definitions import Address
 from bisector.index.contents import WheelFiles
 from bisector.model.result import CauseKind, DependencyChange
 from bisector.projects import Layout
@@ -38,6 +39,12 @@ class Changes:
             for name in _differing(*packages)
         }
 
+    def swappable(self, side: Side, path: str) -> bytes | None:
+        """A module that must stay as it is reads the same on both sides, so imports can be followed through it."""
+        if self.layout.is_swappable(path):
+            return self.wheels[side].get(path)
+        return self.wheels[Side.AFTER].get(path) if path.endswith(".py") else None
+
 
 @dataclass
 class Explanation:
@@ -46,11 +53,15 @@ class Explanation:
     kind: CauseKind = "unknown"
     summary: str = "No experiment was finished."
     files: FileChanges = field(default_factory=dict)
+    functions: list[Address] = field(default_factory=list)
+    is_workaround: bool = False  # the failing build passed with `files` as the passing side has them
+    changed_functions: dict[Address, FileChanges] = field(default_factory=dict)  # these ran, and prove nothing
     dependency: DependencyChange | None = None
     remarks: list[str] = field(default_factory=list)  # sentences that hold whatever the cause turns out to be
     culprit: str | None = None
     partners: list[str] = field(default_factory=list)  # earlier commits that the culprit needs
     flipping: list[str] = field(default_factory=list)  # the commits among which the Python flips, short of proof
+    touching: list[str] = field(default_factory=list)  # the commits that change the deciding definitions
     binaries_matter: bool = False  # or may, since no experiment could rule them out
 
     def conclude(
@@ -61,6 +72,7 @@ class Explanation:
         dependency: DependencyChange | None = None,
     ) -> None:
         self.kind, self.summary, self.files, self.dependency = kind, summary, files or {}, dependency
+        self.functions, self.is_workaround = [], False
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

@@ -6,13 +6,13 @@ from functools import partial
 from bisector.cause.changes import Explanation, Side
 from bisector.cause.diff import undo
 from bisector.cause.experiments import Experiments, label_for
+from bisector.cause.flips import FlipSearch
 from bisector.cause.suspects import native_paths
 from bisector.git.history import History
 from bisector.model.build import Candidate
-from bisector.model.errors import CancelledError
 from bisector.model.events import Notes
 from bisector.oracle.bisect import halve
-from bisector.report.text import counted, first_few
+from bisector.report.text import first_few
 from bisector.timelines.commits import CommitTimeline, Trees
 
 _MIXTURES_OF_ONE_COMMIT = 4
@@ -27,19 +27,29 @@ class CulpritSearch:
         self._history = history
         self._trees = trees
         self._found = found
-        self._notes = notes
+
+        def laid_over(host: Side, label: str, at: int) -> Candidate:
+            return experiments.with_files(host, label, trees.files(at))
+
         self._on = {
             host: CommitTimeline(
-                trees, experiments.sides[host], partial(experiments.with_files, host), experiments.is_lookalike
+                trees.shas, experiments.sides[host], partial(laid_over, host), experiments.is_lookalike
             )
             for host in Side
         }
+        self._flips = FlipSearch(experiments, history, self._on, found, notes)
 
     def run(self) -> None:
         """Names the culprit, or records how far the experiments came."""
-        host = self._choose_host() if len(self._trees) > 1 else None
-        at = None if host is None else self._find_flip(host)
-        if host is None or at is None:
+        # Newer binaries first: they more often still have what older Python calls than the other way round.
+        host = self._flips.choose_host([Side.AFTER, Side.BEFORE]) if len(self._trees) > 1 else None
+        if host is None:
+            return
+        self._found.conclude("python", f"The Python of these commits decides {self._where(host)}.")
+        at = self._flips.find(host, self._where(host), partial(self._superseded_at, host))
+        if at is None:
+            if not self._found.flipping:
+                self._found.conclude("unknown", "Further runs did not bear out the controls.")
             return
         sha = self._trees.shas[at]
         if doubt := self._doubt(host, at):
@@ -54,50 +64,8 @@ class CulpritSearch:
         self._name_files(host, at)
         self._name_partners(host, at)
 
-    def _choose_host(self) -> Side | None:
-        """The controls: on its binaries the old tree behaves as the old build, and the new tree as the new."""
-        # Newer binaries first: they more often still have what older Python calls than the other way round.
-        hosts = [host for host in (Side.AFTER, Side.BEFORE) if self._experiments.acts_as(self._end(host, host)) == host]
-        return self._experiments.controls(hosts, lambda host: self._end(host, host.other)).flipped
-
-    def _find_flip(self, host: Side) -> int | None:
-        found, shas, first = self._found, self._trees.shas, 0
-        found.conclude("python", f"The Python of these commits decides {self._where(host)}.")
-        while True:
-            found.flipping = shas[first + 1 :]
-            finding = self._experiments.search(self._on[host], first)
-            if finding.span:
-                found.flipping = shas[finding.span[0] + 1 : finding.span[1] + 1]
-            if finding.reason == "budget":
-                raise CancelledError
-            if finding.span is None:
-                found.flipping = []
-                found.conclude("unknown", "Further runs did not bear out the controls.")
-                return None
-            if not (first := self._undone_at(host, finding.span[1]) or self._superseded_at(host, finding.span[1])):
-                break
-        for note in finding.notes:
-            self._notes.add(note)
-        if finding.status == "found":
-            return finding.span[1]
-        within = counted(len(found.flipping), "commit")
-        found.remarks.append(f"It flips within {within} {self._where(host)}, but no run could tell at which.")
-        return None
-
-    def _undone_at(self, host: Side, flipped: int) -> int:
-        """The last tree that is known to behave as before again, or 0. Then a later flip is what the build shows."""
-        timeline, shas = self._on[host], self._trees.shas
-        revert = self._history.reverts.revert_of.get(shas[flipped])
-        for at in range(len(shas) - 2, flipped, -1):
-            is_telling = self._experiments.has_run(timeline[at]) or (revert and revert.sha == shas[at])
-            if is_telling and self._experiments.stays(timeline.loaded(at), Side.BEFORE):
-                remark = f"An earlier flip, by {shas[flipped][:12]}, was undone by {shas[at][:12]} or before it."
-                self._found.remarks.append(remark)
-                return at
-        return 0
-
     def _superseded_at(self, host: Side, flipped: int) -> int:
-        """As above, for a change that no longer decides in the last tree, although nothing says that it was undone."""
+        """A later tree that behaves as before, or 0: for a change that no longer decides, with no revert."""
         trees, last = self._trees, len(self._trees) - 1
         before, after, own = trees.files(flipped - 1), trees.files(flipped), trees.differing(flipped - 1, flipped)
 
@@ -180,9 +148,6 @@ class CulpritSearch:
             self._found.partners = [each.sha for each in commits if set(map(member_of, each.edits)) & set(needed)]
             what = f"the change to {first_few(needed)} ({first_few([sha[:12] for sha in self._found.partners])})"
         self._found.remarks.append(f"The behaviour flips there, but that commit is not enough alone: it needs {what}.")
-
-    def _end(self, host: Side, side: Side) -> Candidate:
-        return self._on[host].loaded(0 if side == Side.BEFORE else len(self._trees) - 1)
 
     def _part(self, host: Side, base: int, donor: int, paths: Sequence[str]) -> Candidate:
         trees, taken = self._trees, self._trees.files(donor)

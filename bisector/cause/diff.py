@@ -1,6 +1,7 @@
 """Differences between versions of a file: to show, and to undo. Pure."""
 
 import difflib
+import io
 from collections.abc import Iterator, Mapping
 
 _MOST_LINES = 400
@@ -18,6 +19,19 @@ def bounded_diff(files: Mapping[str, tuple[bytes | None, bytes | None]]) -> str 
     if len(files) > len(shown):
         lines.append(f"[{len(files) - len(shown)} more files]")
     return "".join(f"{line[:_LONGEST_LINE]}\n" for line in lines) or None
+
+
+def patch_file(files: Mapping[str, tuple[bytes | None, bytes | None]]) -> bytes:
+    """Whole, and byte for byte, for `patch -p1`. Git's headers let it make and delete empty files."""
+    lines = []
+    for path, (old, new) in files.items():
+        mode = "new file mode 100644\n" if old is None else "deleted file mode 100644\n" if new is None else ""
+        lines.append(f"diff --git a/{path} b/{path}\n{mode}".encode())
+        names = [b"/dev/null" if text is None else f"{side}/{path}".encode() for side, text in (("a", old), ("b", new))]
+        before, after = (io.BytesIO(text or b"").readlines() for text in (old, new))
+        for line in difflib.diff_bytes(difflib.unified_diff, before, after, names[0], names[1]):
+            lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
+    return b"".join(lines)
 
 
 def undo(current: bytes | None, old: bytes | None, new: bytes | None) -> bytes | None:

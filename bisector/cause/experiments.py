@@ -2,17 +2,24 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from posixpath import dirname
+from typing import TypeVar
 
 from bisector.cause.changes import Changes, Side
 from bisector.failure import same_failure
 from bisector.model.build import Candidate, Patch
 from bisector.model.digest import digest
 from bisector.model.errors import CancelledError
+from bisector.model.failure import Failure
+from bisector.model.observation import Trace
 from bisector.model.result import Direction
 from bisector.oracle import Finding, Oracle, Timeline, bisect, reduce
 
+T = TypeVar("T")
 Mixture = Callable[[Sequence[str]], Candidate]
+
+_MOST_SUBSETS = 200  # those that need no run are not free either
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,25 @@ class Experiments:
             tuple(frame.file.rpartition("site-packages/")[2] for frame in frames),
             frozenset(module for run in runs for module in run.modules),
         )
+
+    @property
+    def real_failure(self) -> Failure | None:
+        return next(iter(self._real_failures), None)
+
+    @property
+    def is_flaky(self) -> bool:
+        return self._oracle.is_flaky
+
+    @cached_property
+    def traces(self) -> list[Trace]:
+        return [self._oracle.trace(side) for side in self.sides]
+
+    def flips_sentence(self, host: Side, what: str) -> str:
+        return f"With only {what} taken from {self.name(host.other)}, {self.name(host)} behaves as that build does."
+
+    def other_failure(self, candidate: Candidate) -> Failure | None:
+        """How one failed that acts as neither side."""
+        return next((each for run in self._oracle.runs(candidate) for each in run.observation.failures), None)
 
     def name(self, side: Side) -> str:
         return self.sides[side].label
@@ -121,25 +147,30 @@ class Experiments:
 
     def fewest(
         self,
-        items: Sequence[str],
-        mix: Mixture,
+        items: Sequence[T],
+        mix: Callable[[Sequence[T]], Candidate | None],
         goal: Side,
         budget: int,
-        on_fewer: Callable[[Sequence[str]], None] = lambda some: None,
-    ) -> tuple[list[str], bool]:
+        on_fewer: Callable[[Sequence[T]], None] = lambda some: None,
+    ) -> tuple[list[T], bool]:
         """The fewest items whose mixture acts as `goal`, and whether it was shown that each of them is needed."""
         best = len(items)
+        tried: set[Candidate] = set()
+        if any(failure.kind == "hang" for failure in self._real_failures):
+            budget //= 2  # each costs a timeout
 
-        def flips(some: Sequence[str]) -> bool | None:
+        def flips(some: Sequence[T]) -> bool | None:
             nonlocal best
-            side = self.acts_as(mix(some))
+            candidate = mix(some) if len(tried) <= budget else None
+            tried.update([candidate] if candidate else [])
+            side = self.acts_as(candidate) if candidate and len(tried) <= budget else None
             if side == goal and len(some) < best:
                 best = len(some)
                 on_fewer(some)
             return None if side is None else side == goal
 
-        costs_a_timeout = any(failure.kind == "hang" for failure in self._real_failures)
-        return reduce(items, flips, budget // 2 if costs_a_timeout else budget)
+        kept, is_minimal = reduce(items, flips, _MOST_SUBSETS)
+        return kept, is_minimal and len(tried) <= budget
 
 
 def label_for(paths: Sequence[str]) -> str:

@@ -65,6 +65,8 @@ def _shown(commit: Commit, layout: Layout, found: Explanation, flipping: set[str
         yield 100, "changes a file that the culprit needs"
     elif commit.sha in flipping and not found.culprit:
         yield 100, "is where the Python flips the verdict" if len(flipping) == 1 else "is not ruled out by a run"
+    if commit.sha in found.touching:
+        yield 40, f"changes {first_few([each.name for each in found.functions], 3) or 'the code'} or what that needs"
     if deciding := [member for member in _members(commit, layout) if member in found.files]:
         yield 50, f"changes {first_few(deciding, 3)}, which the verdict depends on"
     if found.binaries_matter and native_paths(commit, layout):

@@ -5,23 +5,25 @@ from functools import partial
 
 from bisector.cause.changes import Explanation, Side
 from bisector.cause.experiments import Controls, Experiments, Mixture, label_for
+from bisector.cause.functions import UNCONFIRMED, FunctionSearch
 from bisector.model.build import Candidate
 from bisector.model.result import CauseKind
 from bisector.report.text import counted, first_few
 
 _MIXTURES = 24
-_UNCONFIRMED = " The search stopped before that was narrowed and confirmed."
 
 
 class Swaps:
-    def __init__(self, experiments: Experiments, found: Explanation) -> None:
+    def __init__(self, experiments: Experiments, found: Explanation, functions: FunctionSearch) -> None:
+        self._functions = functions
         self._experiments = experiments
         self._changes = experiments.changes
         self._found = found
+        self.could_mix = True  # until neither build gives a verdict with the other's Python
 
     def try_dependencies(self) -> bool:
         """Whether the dependencies are ruled out. If they explain the change alone, that is concluded."""
-        names, remarks = list(self._changes.dependencies), self._found.remarks
+        names, remarks = self._loaded(list(self._changes.dependencies)), self._found.remarks
         if not names:
             return True
         controls = self._controls(self._with_dependencies, names)
@@ -35,7 +37,7 @@ class Swaps:
             return False
 
         def conclude(kept: Sequence[str], caveat: str) -> None:
-            summary = self._flips_sentence(host, first_few(list(kept), 5)) + caveat
+            summary = self._experiments.flips_sentence(host, first_few(list(kept), 5)) + caveat
             self._found.conclude("dependency", summary, dependency=self._changes.dependencies[kept[0]])
 
         self._reduce(host, names, partial(self._with_dependencies, host), conclude)
@@ -58,9 +60,18 @@ class Swaps:
             old, new = self._changes.wheels
             named = " and ".join(kept) if len(kept) <= 2 else counted(len(kept), "Python file")
             files = {path: (old.get(path), new.get(path)) for path in kept}
-            self._found.conclude("python", self._flips_sentence(host, named) + caveat, files)
+            self._found.conclude("python", self._experiments.flips_sentence(host, named) + caveat, files)
 
-        self._reduce(host, paths, partial(self._with_files, host), conclude)
+        def narrow() -> bool:
+            return self._functions.within(self._found.files, [host], is_proven=False)
+
+        self._reduce(host, paths, partial(self._with_files, host), conclude, narrow)
+
+    def _loaded(self, names: list[str]) -> list[str]:
+        """A package that neither build's run imports cannot matter, and may be large."""
+        if not (names and all(trace.imported for trace in self._experiments.traces)):
+            return names
+        return [name for name in names if any(name in trace.used_packages for trace in self._experiments.traces)]
 
     def _controls(self, mix: Callable[[Side, Sequence[str]], Candidate], items: Sequence[str]) -> Controls:
         # The passing build first: a failure that is brought about says more than one that stays away.
@@ -68,14 +79,22 @@ class Swaps:
         return self._experiments.controls(hosts, lambda host: mix(host, items))
 
     def _reduce(
-        self, host: Side, items: list[str], mix: Mixture, conclude: Callable[[Sequence[str], str], None]
+        self,
+        host: Side,
+        items: list[str],
+        mix: Mixture,
+        conclude: Callable[[Sequence[str], str], None],
+        narrow: Callable[[], bool] = lambda: False,
     ) -> None:
-        conclude(items, _UNCONFIRMED)
+        conclude(items, UNCONFIRMED)
         kept, is_minimal = self._experiments.fewest(
-            items, mix, host.other, _MIXTURES, lambda some: conclude(some, _UNCONFIRMED)
+            items, mix, host.other, _MIXTURES, lambda some: conclude(some, UNCONFIRMED)
         )
+        if narrow():
+            return
         if self._experiments.confirms(host, mix(kept)):
             conclude(kept, "" if is_minimal else " Fewer may do: the search used all of its runs.")
+            self._found.is_workaround = host == self._experiments.failing and bool(self._found.files)
         else:
             unsteady = "A mixture of the two builds flipped the verdict, but further runs did not bear that out."
             self._found.conclude("unknown", unsteady)
@@ -83,6 +102,7 @@ class Swaps:
     def _without_python(self, controls: Controls, dependencies_cleared: bool) -> tuple[CauseKind, str]:
         experiments, changes = self._experiments, self._changes
         if not controls.unmoved:
+            self.could_mix = False
             return "unknown", "The two builds cannot be mixed: neither gives a verdict with the other's Python."
         host = experiments.failing if experiments.failing in controls.unmoved else experiments.passing
         seen = "The two builds have the same Python files"
@@ -112,7 +132,3 @@ class Swaps:
         pins = {name: (moved[name].before, moved[name].after)[host.other] for name in names}
         label = first_few([f"{name} {version}" if version else f"no {name}" for name, version in pins.items()], 3)
         return self._experiments.sides[host].pinning(pins, label)
-
-    def _flips_sentence(self, host: Side, what: str) -> str:
-        own, donor = self._experiments.name(host), self._experiments.name(host.other)
-        return f"With only {what} taken from {donor}, {own} behaves as that build does."

@@ -42,6 +42,16 @@ class SetupResult(BaseModel):
     contents: dict[str, str] = {}  # a hash for each file or folder that it wrote and each package that it installed
 
 
+class Trace(BaseModel):
+    """The Python code that one run entered, in any process. A place is a file below site-packages and a line."""
+
+    called: tuple[tuple[str, int], ...] = ()  # in the order of their first calls
+    called_on_import: tuple[tuple[str, int], ...] = ()  # or by the launcher
+    imported: frozenset[str] = frozenset()
+    native_names: frozenset[str] = frozenset()  # all that the extension modules offer
+    used_packages: frozenset[str] = frozenset()
+
+
 class Observation(BaseModel):
     version: str
     outcome: Literal["passed", "failed", "unusable"]
@@ -60,6 +70,7 @@ class Observation(BaseModel):
     logs: dict[str, str] = {}  # "rank0", "launcher", "stage2-rank0", ...
     modules: tuple[str, ...] = ()  # files below site-packages that the repro imported
     other_modules: tuple[str, ...] = ()  # files that it imported from elsewhere on the machine
+    trace: Trace | None = None
 
     @property
     def timed_out(self) -> bool:
@@ -94,3 +105,4 @@ class Terms:
     host: str | None = None  # there, if that can be
     faulty_hosts: frozenset[str] = frozenset()
     setup_round: str = ""  # if set, what `setup` made in another round is made again
+    traced: bool = False

@@ -16,6 +16,7 @@ Direction = Literal["regression", "fix"]
 Level = Literal["release", "nightly", "commit"]
 CauseKind = Literal["python", "native", "dependency", "unknown"]
 
+WORKAROUND_FILE = "workaround.patch"
 _EXIT_CODES: dict[Status, int] = {"found": 0, "range": 1, "inconclusive": 1, "environment": 3}
 
 
@@ -59,13 +60,41 @@ class DependencyChange(BaseModel):
     after: str | None
 
 
+class FunctionRef(BaseModel):
+    """A function, a class, a member or a value. `<module>` stands for a statement without a name."""
+
+    file: str
+    name: str
+
+    @property
+    def dotted(self) -> str:
+        module = self.file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        return f"{module}.{self.name}".removesuffix(".<module>")
+
+
+class ChangedFunction(FunctionRef):
+    diff: str
+
+
+class Workaround(BaseModel):
+    """A patch in the report's folder, with which the failing build was seen to pass."""
+
+    version: str
+    file: str = WORKAROUND_FILE
+    command: str  # applies it to the installed build
+
+
 class Cause(BaseModel):
     kind: CauseKind
     summary: str = ""  # what the experiments showed, in a sentence or two
     files: list[str] = []
+    functions: list[FunctionRef] = []  # the fewest definitions known to flip the verdict
     diff: str | None = None
+    workaround: Workaround | None = None
+    changed_functions: list[ChangedFunction] = []  # where nothing flips: the likeliest of those that ran
     dependency: DependencyChange | None = None
     compare_url: str | None = None
+    release_notes_url: str | None = None
     changed_python: int = 0  # how many files differ between the two builds
     changed_native: list[str] = []
     changed_dependencies: list[DependencyChange] = []

@@ -11,7 +11,7 @@ from bisector.model.build import Candidate
 from bisector.model.errors import CancelledError
 from bisector.model.events import Notes, Window
 from bisector.model.failure import Failure
-from bisector.model.observation import Run, Verdict
+from bisector.model.observation import Run, Trace, Verdict
 from bisector.model.result import Direction
 from bisector.oracle.criterion import Criterion, commonest_failure
 from bisector.oracle.runs import Runner, TrustedRuns
@@ -127,6 +127,10 @@ class Oracle:
     ) -> list[Run]:
         """One new, trusted run of each."""
         return self._runs.add(candidates, upcoming, self._control, host, is_steady=not self.is_flaky)
+
+    def trace(self, candidate: Candidate) -> Trace:
+        """Rule 9: tracing can hide a race, so what a traced run does is no verdict. Empty if it could not run."""
+        return self._runs.trace(candidate) or Trace()
 
     def verdict(self, candidate: Candidate) -> Verdict:
         """From stored runs, or from as few new ones as the kind of bug allows."""

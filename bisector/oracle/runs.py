@@ -10,7 +10,7 @@ from bisector.model.build import Candidate
 from bisector.model.errors import MachineError
 from bisector.model.events import Note, Notes, Probed
 from bisector.model.failure import MachineFault
-from bisector.model.observation import Run, Terms, Verdict
+from bisector.model.observation import Run, Terms, Trace, Verdict
 from bisector.oracle.criterion import Criterion
 
 _RETRIES_OF_A_TRANSIENT_FAULT = 2
@@ -28,6 +28,9 @@ class Runner(Protocol):
         """Each once, `jobs` at a time. What finished is given even if the rest fails."""
 
     def stored(self, candidate: Candidate) -> list[Run]: ...
+
+    def trace(self, candidate: Candidate, terms: Terms, *, reuse: bool) -> Trace | None:
+        """From a run of its own, which is stored apart from the others."""
 
     def set_reusable(self, run: Run, is_reusable: bool) -> None: ...
 
@@ -130,6 +133,9 @@ class TrustedRuns:
         for run in trusted if is_steady else ():
             self._compare_hosts(run, control)
         return trusted
+
+    def trace(self, candidate: Candidate) -> Trace | None:
+        return self._runner.trace(candidate, self._terms, reuse=self._reuses)
 
     def forget_replaced(self, candidates: Sequence[Candidate]) -> bool:
         """Drop what is known of wheels that the index now serves with other bytes. Returns whether there were any."""

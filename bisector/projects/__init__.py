@@ -63,6 +63,9 @@ class Project(Protocol):
     def web_home(self, source: str | None, wheel: WheelFiles) -> str | None:
         """Where people browse that repository."""
 
+    def release_notes(self, home: str, build: Build) -> str | None:
+        """Where people read what is new in this build."""
+
     def commit_of(self, build: Build, wheel: WheelFiles, repository: Repository | None) -> str | None:
         """What the wheel was built from, as far as that can be told."""
 

@@ -44,16 +44,32 @@ def title(result: Result) -> str:
         where = f"in {result.package} {result.after.version}"
         if result.status != "found":
             where = f"between {result.package} {result.before.version} and {result.after.version}"
-        finding = f"{result.direction} {where}"
+        finding = f"{result.direction} {where}" + (f", from {cause}" if (cause := cause_in_brief(result)) else "")
     replay = "[replay] " if result.is_replay else ""
     return clip(one_line(f"{replay}{clip(repro_name(result), 80)}: {finding}"), 200)
+
+
+def place_of_cause(result: Result) -> str:
+    """The definitions that flip the verdict, in a few words. Empty if none is known."""
+    functions = result.cause.functions if result.cause else []
+    return first_few([f"`{name}`" for name in dict.fromkeys(each.dotted for each in functions)], 2)
+
+
+def cause_in_brief(result: Result) -> str:
+    """What is proven of it, for a title or a row: the function, and the pull request or the commit."""
+    parts = [place_of_cause(result).replace("`", "")]
+    if culprit := result.culprit:
+        name = f"PR {culprit.pr}" if culprit.pr else f"commit {culprit.commit[:12]}"
+        parts.append(f"{name}: {culprit.title.removesuffix(f' (#{culprit.pr})')}")
+    return clip(one_line(", ".join(filter(None, parts))), 200)
 
 
 def outline(result: Result) -> list[Section]:
     sections = [
         opening(result),
-        Section("Failure", list(_failure(result.failure)), weight=4),
         cause_section(result),
+        Section("Failure", list(_failure(result.failure)), weight=4),
+        changed_functions_section(result),
         suspects_section(result),
         obstacles_section(result, tracebacks=True),
         notes_section(result),
@@ -204,9 +220,24 @@ def cause_section(result: Result) -> Section:
         blocks.append(LabelledRows(facts))
     if cause and cause.diff:
         blocks.append(Code(cause.diff, "diff"))
+    if cause and (workaround := cause.workaround):
+        caption = f"With {workaround.file}, from the report's folder, {workaround.version} passes. To apply it:"
+        blocks.append(Code(workaround.command, "sh", caption=caption))
+    if cause and (context := list(_context_rows(cause))):
+        blocks.append(LabelledRows(context))
     if cause and cause.git_bisect:
         blocks.append(Code("\n".join(cause.git_bisect), "sh", caption="To go on from source"))
     return Section("Cause", blocks, weight=4)
+
+
+def changed_functions_section(result: Result, *, diffs: bool = True) -> Section:
+    changed = result.cause.changed_functions if result.cause else []
+    blocks: list[Block] = [Paragraph(line("The traceback's first. None of these is proven."))]
+    if diffs:
+        blocks += [Code(each.diff, "diff", caption=each.dotted, folded=at > 0) for at, each in enumerate(changed)]
+    else:
+        blocks.append(Bullets([line(mono(each.dotted)) for each in changed]))
+    return Section("Changed functions that ran", blocks if changed else [], weight=2)
 
 
 def suspects_section(result: Result) -> Section:
@@ -227,14 +258,21 @@ def _commit(commit: CommitRef, digits: int | None) -> Iterator[str | Span]:
 
 
 def _cause_rows(cause: Cause) -> Iterator[tuple[str, Line]]:
+    if cause.functions:
+        yield "Functions", line(mono(first_few([each.dotted for each in cause.functions], 20)))
     if cause.files:
         yield "Files", line(mono(first_few(cause.files, 20)))
     if cause.dependency:
         yield "Dependency", line(_moved(cause.dependency))
+
+
+def _context_rows(cause: Cause) -> Iterator[tuple[str, Line]]:
     if changes := list(_changes(cause)):
         yield "Builds differ in", line("; ".join(changes))
     if cause.compare_url:
         yield "All commits", line(link(cause.compare_url, cause.compare_url))
+    if cause.release_notes_url:
+        yield "Release notes", line(link(cause.release_notes_url, cause.release_notes_url))
 
 
 def _changes(cause: Cause) -> Iterator[str]:
@@ -242,7 +280,8 @@ def _changes(cause: Cause) -> Iterator[str]:
         yield counted(cause.changed_python, "Python file")
     if cause.changed_native:
         yield f"{counted(len(cause.changed_native), 'native file')} ({first_few(cause.changed_native, 3)})"
-    yield from map(_moved, cause.changed_dependencies)
+    if cause.changed_dependencies:
+        yield first_few(list(map(_moved, cause.changed_dependencies)), 4)
 
 
 def _moved(change: DependencyChange) -> str:

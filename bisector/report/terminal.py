@@ -27,6 +27,7 @@ from bisector.report.document import (
 )
 from bisector.report.outline import (
     cause_section,
+    changed_functions_section,
     effort,
     failure_line,
     notes_section,
@@ -70,6 +71,7 @@ def _summary(result: Result, folder: Path | None) -> list[Section]:
     sections = [
         opening(result, *failure),
         cause_section(result),
+        changed_functions_section(result, diffs=False),
         suspects_section(result),
         obstacles_section(result, tracebacks=False),
         notes_section(result),

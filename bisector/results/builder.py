@@ -14,7 +14,7 @@ from bisector.model.errors import MachineError
 from bisector.model.events import Notes
 from bisector.model.failure import Failure
 from bisector.model.redaction import Redactor
-from bisector.model.result import Boundary, BuildRef, MetricChange, ProbeRow, Result
+from bisector.model.result import WORKAROUND_FILE, Boundary, BuildRef, MetricChange, ProbeRow, Result
 from bisector.model.settings import Settings
 from bisector.oracle import Finding, Oracle
 from bisector.oracle.bisect import what_was_seen_beyond
@@ -42,6 +42,7 @@ class ResultBuilder:
         self._started = time.monotonic()
         self._finding: Finding | None = None
         self._on_the_runs: list[str] = []
+        self._workaround: bytes | None = None
         self._logs: dict[int, dict[str, str]] = {}
         self._mixtures: list[ProbeRow] = []
         self._blame: str | None = None  # said before the verdict
@@ -93,7 +94,8 @@ class ResultBuilder:
         self._blame, self._verdict, self._mixtures = sentence, sentence and "", self._result.experiments
         self.update(**fields)
 
-    def take_cause(self, fields: dict[str, Any], commits: Sequence[str | None]) -> None:
+    def take_cause(self, fields: dict[str, Any], commits: Sequence[str | None], workaround: bytes | None) -> None:
+        self._workaround = workaround
         for ref, commit in zip((self._result.before, self._result.after), commits, strict=True):
             assert ref
             ref.commit = commit or ref.commit
@@ -131,6 +133,9 @@ class ResultBuilder:
             self.update(message=self._message())
         result = self.redacted()
         self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / WORKAROUND_FILE).unlink(missing_ok=True)
+        if self._workaround and result.cause:
+            (self.folder / WORKAROUND_FILE).write_bytes(self._workaround)
         if runs:
             runs.save(result, self.folder)
         write_reports(result, self.folder)

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from bisector.model.result import Obstacle, Result
+from bisector.report.outline import place_of_cause
 from bisector.report.text import counted
 
 _DID = {"pass": "passes", "fail": "fails", "other_failure": "fails in another way", "unusable": "cannot be tested"}
@@ -33,8 +34,11 @@ def _found(result: Result) -> str:
         sentence = f"{after} is the first failing {kind}; {before} passes"
     if result.unavailable:
         sentence += f"; no wheel could be had for the {counted(len(result.unavailable), 'day')} between them"
+    where = f"in {place}" if (place := place_of_cause(result)) else ""
     if result.culprit:
-        sentence += f", and the change is commit {result.culprit.commit[:12]}"
+        sentence += f", and the change is commit {result.culprit.commit[:12]}" + (where and f", {where}")
+    elif where:
+        sentence += f", and the change is {where}"
     return sentence + (f" (confidence {result.confidence:.1%})." if result.confidence else ".")
 
 

@@ -51,7 +51,7 @@ class Inputs:
         pinned = {stage: lock.key for stage, lock in request.pinned.items()}
         # Experiments that were stored without a receipt have another key.
         patch = {"with a receipt": dict(request.patch)} if request.patch else {}
-        return digest(conditions, request.lock.key, pinned, patch)
+        return digest(conditions, request.lock.key, pinned, patch, *["traced"] * request.terms.traced)
 
     def after_run(self, imported: Iterable[str]) -> None:
         with self._lock:

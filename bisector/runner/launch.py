@@ -52,6 +52,7 @@ class Finished:
     other_modules: tuple[str, ...]  # and those from elsewhere on the machine
     origins: tuple[tuple[str, str], ...]  # the receipt: each watched package that it imported, and from which file
     torch_versions: tuple[str, ...]  # as its processes imported it
+    trace: tuple[str, ...] = ()  # the lines that the tracer wrote
 
 
 class Launcher:
@@ -64,6 +65,7 @@ class Launcher:
         self._hook = self.agent / "hook"
         self._hook.mkdir()
         (self.agent / "watch.py").rename(self._hook / "bisect_watch.py")
+        (self.agent / "trace.py").rename(self._hook / "bisect_trace.py")
 
     def run(self, job: Job, cancel: Cancel) -> Finished:
         cancel.check()
@@ -161,6 +163,7 @@ def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
         other_modules=tuple(path for path in report["modules"] if path.startswith("/") and not path.startswith(ours)),
         origins=tuple((line.partition(" ")[0], tidy(line.partition(" ")[2])) for line in report["origins"]),
         torch_versions=tuple(report["torch_versions"]),
+        trace=tuple(report["trace"]),
     )
 
 

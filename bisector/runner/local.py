@@ -28,6 +28,7 @@ from bisector.runner.request import RunRequest
 from bisector.runner.runtimes import Runtime
 from bisector.runner.setup import SetupRunner, layer_of
 from bisector.runner.stages import RunFolders, stage_job
+from bisector.runner.traces import read_trace
 from bisector.runner.warmup import NotReadyError, Warmup
 from bisector.store.locks import try_lock
 
@@ -111,8 +112,9 @@ class LocalExecutor:
                 return self.execute(request, cancel)
         except NotReadyError as error:
             return observe_not_ready(version, error)
-        layer = layer_of(request, self._installer.place(request.lock))
-        terms = {"host": socket.gethostname(), "setup": layer.result() if layer else None}
+        venv = self._installer.place(request.lock)
+        layer, trace = layer_of(request, venv), read_trace(stages, venv.site) if request.terms.traced else None
+        terms = {"host": socket.gethostname(), "setup": layer.result() if layer else None, "trace": trace}
         return observe_stages(request, version, stages).model_copy(update=terms)
 
     def describe(self, request: RunRequest, cancel: Cancel) -> str | None:

@@ -17,7 +17,7 @@ from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
 from bisector.model.errors import BuildGoneError, UnusableBuildError
 from bisector.model.events import Listener, Step
-from bisector.model.observation import Observation, Run, Terms
+from bisector.model.observation import Observation, Run, Terms, Trace
 from bisector.repro import Repro
 from bisector.runner.inputs import Inputs
 from bisector.runner.pool import WorkerPool
@@ -106,6 +106,16 @@ class ReproRunner:
         request = self._requests.known(candidate)
         found = self._store.reusable(self._requests.inputs.key(request)) if request else []
         return [Run(row_id, candidate, observation, stored=True) for row_id, observation in found]
+
+    def trace(self, candidate: Candidate, terms: Terms, *, reuse: bool) -> Trace | None:
+        terms = dataclasses.replace(terms, traced=True)
+        if reuse and (request := self._requests.known(candidate)):
+            key = self._requests.inputs.key(dataclasses.replace(request, terms=terms))
+            if stored := self._store.reusable(key):
+                return stored[-1][1].trace
+        (run,) = self.run([candidate], (), terms)
+        self._store.set_reusable(run.id, bool(run.observation.trace and run.observation.trace.imported))
+        return run.observation.trace
 
     def set_reusable(self, run: Run, is_reusable: bool) -> None:
         self._store.set_reusable(run.id, is_reusable and self._is_repeatable(run.observation))

@@ -45,6 +45,7 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         "REPRO_DIR": str(folders.repro),
         "BISECT_MODULES": " ".join(["torch", *request.lock.modules]),
         **({"BISECT_PATCHES": str(folders.patched)} if request.patch and stage.torch is None else {}),
+        **({"BISECT_TRACE": "1"} if request.terms.traced and stage.torch is None else {}),
         "VIRTUAL_ENV": str(venv.root),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,

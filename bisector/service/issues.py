@@ -16,7 +16,7 @@ from bisector.model.observation import Verdict
 from bisector.model.result import NewestCheck, Result
 from bisector.report.document import Line, Paragraph, Section, Table, line, mono
 from bisector.report.markdown import to_markdown
-from bisector.report.outline import REPLAY, cause_section, outline
+from bisector.report.outline import REPLAY, cause_in_brief, cause_section, outline
 from bisector.report.text import clip, one_line
 from bisector.repro import GitHubTarget
 from bisector.service.state import Change, Incident, ReproState, WatchedRepro
@@ -239,7 +239,8 @@ def issue_title(group: IncidentGroup) -> str:
     who = clip(lead.name, 80) + (f" and {others} more" if others else "")
     replay = "[replay] " if lead.incident.broke.after.is_replay else ""
     builds = where(lead.incident.broke, f"{lead.incident.package} ")
-    return clip(one_line(f"{replay}{who}: regression {builds}"), 200)
+    cause = f", from {lead.incident.cause}" if lead.incident.cause else ""
+    return clip(one_line(f"{replay}{who}: regression {builds}{cause}"), 200)
 
 
 def issue_body(group: IncidentGroup, hidden_state: str, result: Result | None, old_body: str = "") -> str:
@@ -256,7 +257,7 @@ def fix_comment(fix: Change, result: Result | None) -> str:
     still = ". It passed repeatedly, while ", mono(fix.before.version), " still failed."
     blocks = [Paragraph(line("Fixed: ", mono(fix.after.version), f" of {fix.after.date} is the {first}", *still))]
     blocks += [Paragraph(line(REPLAY))] if fix.after.is_replay else []
-    cause = [cause_section(result)] if result and result.culprit else []
+    cause = [cause_section(result)] if result and cause_in_brief(result) else []
     return to_markdown([Section("", blocks, weight=16), *cause], _STATUS_LIMIT)
 
 

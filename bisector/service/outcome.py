@@ -11,6 +11,7 @@ from bisector.model.observation import Observation
 from bisector.model.result import Direction, Result
 from bisector.model.units import format_duration
 from bisector.oracle import Finding, Oracle
+from bisector.report.outline import cause_in_brief
 from bisector.service.issues import is_failure_of
 from bisector.service.state import Change, Incident, Nightly, Outcome, ReproState
 
@@ -140,6 +141,7 @@ class ReproCheck:
             api_error=is_api_error(result.failure),
             culprit=result.culprit.commit if result.culprit else None,
             cause_files=result.cause.files if result.cause else [],
+            cause=cause_in_brief(result),
         )
         self.state.incidents.append(incident)
         self.state.passed, self.state.passed_digest = [incident.broke.before], self.digest

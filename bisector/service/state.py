@@ -101,6 +101,7 @@ class Incident(BaseModel):
     api_error: bool = False
     culprit: str | None = None  # the commit, if one was proven
     cause_files: list[str] = []
+    cause: str = ""  # the function and the pull request, in a few words
     changed_to: Failure | None = None  # how `last_bad` fails, if in another way
     doubt: str | None = None  # why newer builds that pass do not count as a fix
     lapsed: bool = False  # it ended, but no fix was shown

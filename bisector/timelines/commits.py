@@ -39,12 +39,30 @@ class Trees:
     def files(self, at: int) -> Files:
         """The same paths for every tree: all that differ within the range. None for one that is absent."""
         blobs = self._blobs(at)
-        self._texts |= self._read({blob for blob in blobs.values() if blob and blob not in self._texts})
+        self._fetch(blobs.values())
         return {member: self._texts[blob] if blob else self._generated(member) for member, blob in blobs.items()}
+
+    def file(self, at: int, member: str, untouched: Callable[[str], bytes | None]) -> bytes | None:
+        """One file, with no other fetched. `untouched` gives those that no commit of the range changes."""
+        if member not in self._spans:
+            return untouched(member)
+        steps = (self._steps[each] for each in range(at, -1, -1))
+        blob = next((step[member] for step in steps if member in step), self._spans[member].old)
+        self._fetch([blob])
+        return self._texts[blob] if blob else self._generated(member)
+
+    def fetch_versions(self, members: Collection[str]) -> list[int]:
+        """Fetch every version of these at once. Returns the first tree, and those that change any of them."""
+        blobs = [step.get(member) for step in self._steps for member in members]
+        self._fetch([*blobs, *(self._spans[member].old for member in members if member in self._spans)])
+        return [at for at, step in enumerate(self._steps) if at == 0 or any(member in step for member in members)]
 
     def differing(self, old: int, new: int) -> list[str]:
         before = self._blobs(old)
         return [member for member, blob in self._blobs(new).items() if blob != before[member]]
+
+    def _fetch(self, blobs: Iterable[str | None]) -> None:
+        self._texts |= self._read({blob for blob in blobs if blob and blob not in self._texts})
 
     def _blobs(self, at: int) -> dict[str, str | None]:
         blobs = {member: span.old for member, span in self._spans.items()}
@@ -66,20 +84,20 @@ class Trees:
 class CommitTimeline(Timeline):
     def __init__(
         self,
-        trees: Trees,
+        shas: list[str],
         host: Candidate,
-        laid_over: Callable[[str, Files], Candidate],
+        laid_over: Callable[[str, int], Candidate],
         is_lookalike: Callable[[Candidate], bool],
     ) -> None:
-        super().__init__([replace(host, experiment=f"commit {sha[:12]}", placeholder=sha) for sha in trees.shas])
-        self._trees = trees
+        super().__init__([replace(host, experiment=f"commit {sha[:12]}", placeholder=sha) for sha in shas])
+        self.shas = shas
         self._laid_over = laid_over
         self._is_lookalike = is_lookalike
 
     def load(self, positions: Iterable[int]) -> bool:
         wanted = [at for at in dict.fromkeys(positions) if self[at].placeholder]
         for at in wanted:
-            self.candidates[at] = self._laid_over(str(self[at].experiment), self._trees.files(at))
+            self.candidates[at] = self._laid_over(str(self[at].experiment), at)
         return bool(wanted)
 
     def loaded(self, at: int) -> Candidate:

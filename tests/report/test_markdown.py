@@ -61,8 +61,8 @@ def test_a_long_report_is_shortened_section_by_section(limit):
     text = to_markdown(outline(huge), limit)
     assert limit / 2 < len(text) <= limit
     fences = [token.content for token in PARSER.parse(text) if token.type == "fence"]
-    assert fences[0].startswith("TOP\n") and fences[0].endswith("END\n")
-    assert fences[1].startswith("+first") and fences[-1] == huge.command + "\n"
+    assert fences[1].startswith("TOP\n") and fences[1].endswith("END\n")
+    assert fences[0].startswith("+first") and fences[-1] == huge.command + "\n"
     assert huge.message in text
     assert inline_tokens(text)[-1].content == " has all of it."
 

@@ -76,6 +76,9 @@ class Package:
     def web_home(self, source: str | None, wheel: WheelFiles) -> str | None:
         return github_home(source or "") or github_home(self.repository_source(wheel) or "")
 
+    def release_notes(self, home: str, build: Build) -> str | None:
+        return None if build.date else f"{home}/releases"
+
     def commit_of(self, build: Build, wheel: WheelFiles, repository: Repository | None) -> str | None:
         if repository is None or build.wheel is None:
             return None

@@ -105,6 +105,9 @@ class Torch:
         """A fork has its own pages. A clone or a mirror has PyTorch's commits."""
         return github_home(source or "") or Settings.pytorch_repo
 
+    def release_notes(self, home: str, build: Build) -> str | None:
+        return None if build.date else f"{home}/releases/tag/v{build.public}"
+
     def commit_of(self, build: Build, wheel: WheelFiles, repository: Repository | None) -> str | None:
         recorded = recorded_commit(wheel.get(VERSION_FILE) or b"")
         if recorded is None or build.date is None:

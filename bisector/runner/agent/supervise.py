@@ -65,6 +65,7 @@ class Supervisor:
             "metrics": [pair for each in self._captures.values() for pair in each.metrics],
             "stacks": stacks,
             "modules": self._recorded("modules"),
+            "trace": self._recorded("trace"),
             "origins": self._recorded("origins"),
             "torch_versions": self._recorded("version"),
         }

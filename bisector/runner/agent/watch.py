@@ -1,7 +1,7 @@
 """Runs at the start of each Python process of a repro, from a .pth file of the environment.
 
 It gives each rank its own log, arms Python's stack dumps, imports patched packages from their folder, and notes what
-was imported from where. It traces nothing and starts no thread: some bugs vanish under heavier watching.
+was imported from where. It starts no thread, and traces only when told to: some bugs vanish under heavier watching.
 """
 
 from __future__ import annotations
@@ -66,7 +66,8 @@ def _record_imports(name: str) -> None:
 
 
 def _start() -> None:
-    if os.environ.pop("BISECT_NOT_THE_REPRO", None):
+    is_launcher = bool(os.environ.pop("BISECT_NOT_THE_REPRO", None))
+    if is_launcher:
         # Collecting garbage is a quarter of the time of importing torch and leaving. Children are not affected.
         gc.disable()
         atexit.register(gc.freeze)
@@ -83,6 +84,8 @@ def _start() -> None:
     faulthandler.register(int(os.environ["BISECT_STACK_SIGNAL"]), stack)
     atexit.register(_record_imports, name)
     sys.meta_path.insert(0, _BuildFinder(name + ".origins"))
+    if "BISECT_TRACE" in os.environ:
+        __import__("bisect_trace").start(name + ".trace", is_launcher)
 
 
 if __name__ == "bisect_watch" and "BISECT_PIPES" in os.environ:
