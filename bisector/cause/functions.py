@@ -47,7 +47,7 @@ class FunctionSearch:
         self._experiments = experiments
         self._found = found
         self._failure = experiments.real_failure
-        self._report = f"{repro_text}\n{self._failure.message if self._failure else ''}"
+        self._report = f"{repro_text}\n{self._failure.headline if self._failure else ''}"
         changes = experiments.changes
         old = Sources(lambda path: changes.swappable(Side.BEFORE, path))
         self._sources = old, old.reading(lambda path: changes.swappable(Side.AFTER, path))

@@ -15,6 +15,7 @@ from bisector.timelines.commits import Files
 
 _BATCHES = (4, 12, 32, 96, 288)  # a small graft is likelier to run, and cheaper to reduce
 _MOST_ADDITIONS = 2  # to one batch that fails in another way, before its definitions are dropped instead
+_MOST_REPAIRS = 4  # of either kind, before it is halved too
 _MIXTURES_OF_DEFINITIONS = 16
 _MIXTURES_OF_COMPANIONS = 8
 _MIXTURES_OF_HUNKS = 6
@@ -40,10 +41,12 @@ class Mixtures:
 
     def find(self, budget: int) -> list[Address] | None:
         """Definitions that flip the host, the latest batch first. A later call goes on where this one stopped."""
-        additions = 0
+        repairs = 0
         tried: set[Candidate] = set()
         while self._batches and len(tried) < budget:
             batch = [each for each in self._batches.pop(0) if each not in self.dropped]
+            if not batch:
+                continue
             chosen = self.completed([*batch, *self.harmless])
             candidate = self.candidate(chosen)
             tried |= {candidate} if candidate.experiment else set()
@@ -51,18 +54,21 @@ class Mixtures:
             if side == self.host.other:
                 return list(dict.fromkeys([*batch, *self.harmless]))
             if side == self.host:
-                self.harmless, additions = list(dict.fromkeys([*self.harmless, *batch])), 0
+                self.harmless, repairs = list(dict.fromkeys([*self.harmless, *batch])), 0
                 continue
             lacking, at_fault = self._repairs(chosen, candidate)
-            if lacking and additions < _MOST_ADDITIONS:
+            at_fault, repairs = [each for each in at_fault if each not in self.harmless], repairs + 1
+            if lacking and repairs <= _MOST_ADDITIONS:
                 self._batches.insert(0, [*batch, *lacking])
-                additions += 1
-            elif at_fault := [each for each in at_fault if each not in self.harmless]:
-                self.dropped += at_fault
+                continue
+            self.dropped += at_fault
+            batch = [each for each in batch if each not in at_fault]
+            if at_fault and repairs <= _MOST_REPAIRS:
                 self._batches.insert(0, batch)
-            elif len(batch) > 1:
+            elif at_fault or len(batch) > 1:
                 self._batches[:0] = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-            elif batch:
+                repairs = _MOST_ADDITIONS
+            else:
                 self.dropped += batch
         return None
 

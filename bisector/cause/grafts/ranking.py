@@ -100,9 +100,10 @@ class Ranking:
             depth = self.traceback.index(address) if address in self.traceback else None
             return (
                 (0 if depth is None else 1 + 4 / (1 + depth))
-                + 1.5 * rarity(names[address])
-                + rarity(edits[address])
+                + 2.5 * rarity(names[address])
+                + rarity(edits[address]) / max(1, math.sqrt(len(edits[address]) / 10))  # a long diff matches by chance
                 + 2 * max(ran.get(address, 0) for ran in self._ran)
+                - 2 * self._ran_after_the_change(address)
                 + bool(changes[address] & self._ran_on_one_side)
             )
 
@@ -122,6 +123,10 @@ class Ranking:
         found = (module.at(line) for path, line in calls if (module := side.module(path)))
         order = dict.fromkeys(each.address for each in found if each)
         return {address: at / len(order) for at, address in enumerate(order, 1)}
+
+    def _ran_after_the_change(self, address: Address) -> bool:
+        """Both builds have it and only one came to it, so they had parted before."""
+        return all(side.get(address) for side in self._sides) and (address in self._ran[0]) != (address in self._ran[1])
 
     def _called_on_import(self, paths: Collection[str]) -> set[Address]:
         return {
