@@ -99,7 +99,7 @@ class Ranking:
         def score(address: Address) -> float:
             depth = self.traceback.index(address) if address in self.traceback else None
             return (
-                (0 if depth is None else 1 + 4 / (1 + depth))
+                (0 if depth is None else 1 + 6 / (1 + depth))
                 + 2.5 * rarity(names[address])
                 + rarity(edits[address]) / max(1, math.sqrt(len(edits[address]) / 10))  # a long diff matches by chance
                 + 2 * max(ran.get(address, 0) for ran in self._ran)
