@@ -120,11 +120,13 @@ class VersionSearch:
         paths = {each.path for each in chosen}
         nearby = (each for each in deciding.changed if each.path in paths)
         companions = Companions(grafter, [each for each in nearby if differ(grafter.host.get(each), tree.get(each))])
-        # The host's own helpers must not stand in for those of the commit.
+        # The host's own helpers must not stand in for those of the commit. A module is not replaced whole, because
+        # the rest of the host may import what it gained later.
         helpers = [
             each
             for each in self._watched
-            if grafter.host.read(each.path) is not None and (tree.get(each) if each.name else tree.read(each.path))
+            if grafter.host.read(each.path) is not None
+            and (tree.get(each) if each.name else not each.path.endswith(".py") and tree.read(each.path))
         ]
         files = grafter.files([*companions.completed(chosen, ()), *helpers])
         return self._experiments.with_files(host, f"definitions of commit {self._trees.shas[at][:12]}", files)

@@ -296,6 +296,17 @@ def test_a_helper_that_went_wrong_later_is_not_blamed_on_its_caller(world):
     assert bisect(upstream)["culprit"]["commit"] == guilty
 
 
+def test_an_early_version_of_a_new_module_does_not_break_the_newer_build(world):
+    upstream = Upstream(world, abi("one") | {"torch/core.py": "def work():\n    pass\n"})
+    upstream.release("2.5.0")
+    tools = "import torch\nassert torch.kernel == 'two'\ndef early(): return 1\n"
+    upstream.land("Add tools", abi("two") | {"torch/tools.py": tools})
+    uses = f"from torch.tools import late\ndef work():\n    if late(): {FAIL}\n"
+    guilty = upstream.land("Use them", {"torch/tools.py": tools + "def late(): return 1\n", "torch/core.py": uses})
+    upstream.release("2.6.0")
+    assert bisect(upstream)["culprit"]["commit"] == guilty
+
+
 def test_a_flip_on_the_newer_build_alone_is_only_the_first_suspect(world):
     upstream = Upstream(world, abi("one") | {"torch/core.py": "def work():\n    pass\n"})
     upstream.release("2.5.0")
