@@ -1,6 +1,6 @@
 """Bisect known regressions on real releases, and grade the boundary and the cause.
 
-    python -m benchmarks.known_regressions [CASE...] [--boundary] [--grafts-only] [--confirm N]
+    python -m benchmarks.known_regressions [CASE...] [--depth LEVEL] [--boundary] [--grafts-only] [--confirm N]
 
 A case is the name of a folder in benchmarks/corpus, or the path of another; by default all of benchmarks/corpus. It
 holds `repro.yaml` and `expected.json`, which has `status`, `direction`, `before` and `after`, and what is known of the
@@ -107,13 +107,14 @@ def bisect(case: Path, arguments: argparse.Namespace) -> Result:
     ends = ("good", "bad") if expected["direction"] == "regression" else ("bad", "good")
     overrides = dict(zip(ends, (expected["before"], expected["after"]), strict=True)) if arguments.boundary else {}
     repro = load_repro(case / "repro.yaml", overrides | {"repository": arguments.repository})
-    options = flow.Options(confirmation=Confirmation.of(arguments.confirm), whole_trees=not arguments.grafts_only)
+    options = flow.Options(arguments.depth, Confirmation.of(arguments.confirm), whole_trees=not arguments.grafts_only)
     return flow.run(repro, options, open_resources(settings, ignore), settings, ignore)[0]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*")
+    parser.add_argument("--depth", choices=("release", "commit"), default="commit", help="`release` seeks no cause")
     parser.add_argument("--boundary", action="store_true", help="start from the recorded boundary")
     parser.add_argument("--grafts-only", action="store_true", help="never swap whole Python trees")
     parser.add_argument("--confirm", type=int, help="as for `bisect run`")
