@@ -47,6 +47,9 @@ def run(
     torch: str | None = None,
     repository: str | Path | None = None,
     build: bool | str | None = None,
+    compare: str | Sequence[str] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> Result:
     """Bisect a repro. The arguments mean what the flags of the same names mean.
 
@@ -57,7 +60,7 @@ def run(
     what = {"good": good and str(good), "bad": bad and str(bad), "expect": texts, "flaky": flaky, "timeout": timeout}
     how = {"nproc": nproc, "launcher": launcher, "device": device, "variant": variant, "python": python}
     which = {"package": package, "torch": torch, "repository": repository and str(repository), "build": build}
-    loaded = load_repro(repro, what | how | which)
+    loaded = load_repro(repro, what | how | which | {"compare": compare, "rtol": rtol, "atol": atol})
     if depth not in ("release", "nightly", "commit") or (confirm or 0) < 0 or (jobs is not None and jobs < 1):
         raise UsageError("depth is release, nightly or commit; confirm is 0 or more; jobs is 1 or more.")
     try:

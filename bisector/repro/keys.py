@@ -136,6 +136,8 @@ Switch = Annotated[
     ),
 ]
 Number = Annotated[FiniteFloat, BeforeValidator(lambda given: bare(_text(given)), str | float)]
+Compared = Annotated[str, _parsed(values.parse_compared, str)]
+Tolerance = Annotated[float, _parsed(values.parse_tolerance, str | float)]
 _Digits = Annotated[str, Field(pattern="^[0-9]+$")]
 _FromZero = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 _FromOne = Annotated[int, Field(ge=1, le=MAX_COUNT)]
@@ -305,6 +307,11 @@ class ReproKeys(LaunchKeys):
     network: Switch | None = _key("Whether a run may use the network. Default: false.", "internet")
     flaky: Switch | None = _key("The bug shows only on some runs. Default: false.")
     metric: MetricEntry | None = _key("Judge by a number that the script prints.")
+    compare: Lines[Compared] | None = _key(
+        "stdout, or files that the repro writes: it fails when they differ from the good end's.", "diff outputs"
+    )
+    rtol: Tolerance | None = _key("With `compare`, the relative difference that is allowed.", "tolerance rel_tol")
+    atol: Tolerance | None = _key("With `compare`, the absolute difference that is allowed.", "abs_tol")
     untrusted: Switch | None = _key("Run only in a container, unless --runtime local is given. Default: false.")
 
 

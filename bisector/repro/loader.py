@@ -190,6 +190,12 @@ def _check_consistent(repro: Repro, document: YamlNode) -> None:
         raise contradiction("variant", "device", f"{repro.variant} wheels cannot use the device cuda", mend)
     if repro.device == "cuda" and repro.gpus == 0:
         raise contradiction("gpus", "device", "the device cuda needs a GPU", "Ask for one, or choose the device cpu.")
+    for key in ("metric", "expect"):
+        if repro.compare and getattr(repro, key):
+            raise contradiction("compare", key, "these are two ways to say what the failure is", "Keep one.")
+    for key in ("rtol", "atol"):
+        if getattr(repro, key) is not None and not repro.compare:
+            raise document.at(key).fault("a tolerance needs something to compare. Add `compare`, or --compare stdout.")
     for name in repro.secrets:
         if name in repro.env:
             raise contradiction("secrets", "env", f"{name} is both a secret and set in this file", "Keep one.")

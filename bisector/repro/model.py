@@ -63,6 +63,9 @@ class Repro:
     network: bool = False
     flaky: bool = False
     metric: Metric | None = None
+    compare: tuple[str, ...] = ()  # "stdout", or paths and globs below the run's working folder
+    rtol: float | None = None
+    atol: float | None = None
     untrusted: bool = False
     package: str = "torch"  # the distribution whose builds are searched
     torch: BuildSpec | Literal["none"] | None = None  # the one that is held still meanwhile; None chooses it

@@ -1,9 +1,12 @@
 """Single values, from their text. Each parser raises a ValueError that says how to write it."""
 
 import datetime as dt
+import math
 import re
 import shlex
 import signal
+from contextlib import suppress
+from pathlib import PurePosixPath
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -140,6 +143,25 @@ def parse_metric_name(text: str) -> str:
     if not re.fullmatch(r"[^\s=]+", bare(text)):
         raise ValueError(f"{quoted(text)} is not a metric's name. Write the NAME of the line REPRO_METRIC NAME=12.5.")
     return bare(text)
+
+
+def parse_compared(text: str) -> str:
+    path = PurePosixPath(bare(parse_text(text)))
+    if str(path).lower() in ("stdout", "/dev/stdout", "-"):
+        return "stdout"
+    if str(path).lower() in ("stderr", "true", "false", "yes", "no"):
+        raise ValueError(f"{quoted(text)} cannot be compared. Write stdout, or a file that the repro writes.")
+    if path.is_absolute() or ".." in path.parts or not path.parts or path.parts[0] == "~":
+        raise ValueError(f"{quoted(text)} is no file in the run's working folder. Write it there, like weights.pt.")
+    return str(path)
+
+
+def parse_tolerance(text: str) -> float:
+    word = bare(text)
+    with suppress(ValueError):
+        if 0 <= (number := float(word.removesuffix("%"))) < math.inf:
+            return number / 100 if word.endswith("%") else number
+    raise ValueError(f"{quoted(text)} is not a tolerance. Write a number of at least 0, like 1e-5.")
 
 
 def parse_schedule(text: str) -> str:
