@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
+from bisector.cause.proposal import caveats, outcome
 from bisector.cli.options import fresh_option, json_option, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_table, print_text
+from bisector.cli.proposal_options import Change, proposal_options
 from bisector.flow import Bisection, Options, look_up
 from bisector.model.build import Candidate
 from bisector.model.errors import MachineError, UnusableBuildError, UsageError
@@ -29,6 +31,7 @@ from bisector.timelines.ends import parse_selection, select
 @click.argument("source", metavar="REPRO")
 @click.argument("names", metavar="BUILD...", nargs=-1, required=True)
 @run_settings
+@proposal_options
 @click.option("--shell", is_flag=True, help="Open a shell in the build's sandbox instead.")
 @where_to_run
 @click.option("--out", type=click.Path(file_okay=False, resolve_path=True, path_type=Path), help="For the logs.")
@@ -38,6 +41,9 @@ from bisector.timelines.ends import parse_selection, select
 def command(
     source: str,
     names: tuple[str, ...],
+    patch: Path | None,
+    pr: int | None,
+    commit: str | None,
     shell: bool,
     jobs: int | None,
     ray: str | None,
@@ -47,11 +53,12 @@ def command(
     settings: Settings,
     **overrides: Any,
 ) -> int:
-    """Run REPRO on each BUILD: a version, a date, latest, or FROM..TO for every build in between."""
+    """Run REPRO on each BUILD: a version, a date, latest, a wheel's path, or FROM..TO for every build in between."""
+    change = Change(patch, pr, commit)
     repro = dataclasses.replace(load_repro(source, overrides), good=None)
     selections = [parse_selection(name, repro.package) for name in names]
-    if shell and (ray or as_json or len(selections) > 1 or len(selections[0]) > 1):
-        raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray nor --json.")
+    if shell and (ray or as_json or change or len(selections) > 1 or len(selections[0]) > 1):
+        raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray, --json nor a change.")
     with ExitStack() as stack:
         listener: Listener = stack.enter_context(progress(plain=shell))
         resources = stack.enter_context(open_resources(settings, listener, jobs=jobs, ray=ray))
@@ -61,18 +68,23 @@ def command(
         if shell:
             assert isinstance(resources.executor, LocalExecutor)
             return _open_shell(bisection, resources.executor, Candidate(builds[0]), notes)
-        rows = scan(bisection.oracle, [Candidate(build) for build in builds])
+        pairs = change.pairs(builds, finder.project, resources.home, repro.repository, bisection.cancel)
+        outcomes = [outcome(bisection.oracle, pair) for pair in pairs]
+        groups = [[pair.without, pair.with_it] for pair in pairs] or [[Candidate(build) for build in builds]]
+        rows = [row for group in groups for row in scan(bisection.oracle, group)]
+        for note in (each for pair in pairs for each in caveats(pair, bisection.oracle.runs(pair.with_it))):
+            notes.add(note)
         criterion = bisection.oracle.criterion
         for note in notes_on_runs([row.run for row in rows if not row.run.stored], repro.timeout):
             notes.add(note)
     folder = out or settings.state_dir / "tries"
     if as_json:
-        print_json(
-            {"probes": [_as_json(row, criterion, folder) for row in rows], "folder": folder, "notes": notes.kept}
-        )
+        probes = [_as_json(row, criterion, folder) for row in rows]
+        message = {"message": " ".join(outcomes)} if change else {}
+        print_json({"probes": probes, "folder": folder, "notes": notes.kept} | message)
     else:
-        _print(rows, criterion, folder)
-    return 0 if all(row.verdict == "pass" for row in rows) else 1
+        _print(rows, criterion, folder, outcomes)
+    return 0 if all(row.verdict == "pass" for row in (rows[1::2] if change else rows)) else 1
 
 
 def _as_json(row: Scanned, criterion: Criterion, folder: Path) -> dict[str, object]:
@@ -83,7 +95,7 @@ def _as_json(row: Scanned, criterion: Criterion, folder: Path) -> dict[str, obje
     }
 
 
-def _print(rows: list[Scanned], criterion: Criterion, folder: Path) -> None:
+def _print(rows: list[Scanned], criterion: Criterion, folder: Path, outcomes: list[str]) -> None:
     table = []
     for row in rows:
         probe = probe_row(row.run, criterion, write_logs(row.run, folder))
@@ -91,8 +103,10 @@ def _print(rows: list[Scanned], criterion: Criterion, folder: Path) -> None:
         table.append(("*" if row.changed_from else "", probe.version, probe.verdict, time, probe.detail or ""))
     print_table(("", "build", "verdict", "time", "detail"), table)
     verdicts = {row.run.candidate: row.verdict for row in rows}
+    for sentence in outcomes:
+        print_text(sentence)
     for row in rows:
-        if row.changed_from:
+        if row.changed_from and not outcomes:
             was = verdicts[row.changed_from]
             change = f"{was} -> {row.verdict}" if was != row.verdict else "another failure"
             print_text(f"* {row.changed_from.label} -> {row.run.candidate.label}: {change}")

@@ -28,7 +28,7 @@ from bisector.model.build import Build, Candidate, Wheel
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
-from bisector.projects import Project
+from bisector.projects import Project, index_of_wheel
 from bisector.projects.torch import Torch
 from bisector.store import Facts
 
@@ -239,7 +239,7 @@ class Environments:
     def _fetch(self, build: Build, cancel: Cancel, leases: ExitStack) -> WheelFacts:
         if build.wheel is None:
             raise UnusableBuildError(f"it has no {build.variant} wheel for Python {build.python} on this platform")
-        return self._wheels.fetch(build.wheel, self._project.index_of(build), cancel, leases)
+        return self._wheels.fetch(build.wheel, index_of_wheel(self._project, build), cancel, leases)
 
     def _family(self, build: Build) -> str:
         interpreter, spec = self._interpreter(build.python), self._spec

@@ -36,6 +36,9 @@ class Clone(Protocol):
     def update(self) -> Git:
         """With the main line and the tags as they now are, if it may be written to."""
 
+    def ref(self, name: str) -> str | None:
+        """The commit that a full name stands for now."""
+
 
 def open_clone(source: str, clones: Path, cancel: Cancel) -> Clone:
     if Path(source).is_absolute():
@@ -58,6 +61,9 @@ class _UsersClone:
 
     def update(self) -> Git:
         return self._git
+
+    def ref(self, name: str) -> str | None:
+        return self._git.run("for-each-ref", "--format=%(objectname)", name).decode().strip() or None
 
 
 class _ManagedClone:
@@ -83,6 +89,10 @@ class _ManagedClone:
             remote = remote_settings(self._url) | {"fetch.negotiationAlgorithm": "skipping"}
             self._git.run(*_FETCH, *whole, "origin", *refs, remote=remote)
         return self._git
+
+    def ref(self, name: str) -> str | None:
+        with self._held():
+            return self._git.run("ls-remote", "origin", name, remote=remote_settings(self._url)).decode()[:40] or None
 
     @contextmanager
     def _held(self) -> Iterator[None]:

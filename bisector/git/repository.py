@@ -44,6 +44,35 @@ class Repository:
         self._known.put(key, history.model_dump())
         return history
 
+    def edits_of_commit(self, name: str) -> dict[str, Edit]:
+        """Against its first parent. `name` may be a short hash, a tag or a branch."""
+        found = [name] if re.fullmatch("[0-9a-f]{40}", name) else self.resolve([name])
+        if not found:
+            raise RepositoryError(f"it has no commit {name}")
+        return self._edits(found[0], f"{found[0]}^")
+
+    def edits_of_pull(self, number: int) -> dict[str, Edit]:
+        """GitHub's test merge knows the base even of a stacked pull request, and so does the commit that landed."""
+        if merge := self._clone.ref(f"refs/pull/{number}/merge"):
+            return self._edits(merge, f"{merge}^")
+        main = next(iter(self.resolve(_MAIN_BRANCHES)), "HEAD")
+        named = self._current.run("rev-list", "--first-parent", "-E", f"--grep=(#|/pull/){number}([^0-9]|$)", main)
+        for sha, raw in self._current.objects(named.decode().split()).items():
+            if (commit := _commit(sha, raw, {})).pr == number and not commit.title.startswith("Revert "):
+                return self._edits(sha, f"{sha}^")
+        head = self._clone.ref(f"refs/pull/{number}/head")
+        if head is None:
+            raise RepositoryError(f"it has neither refs/pull/{number}/head nor a commit of that pull request")
+        base = self._clone.read(lambda git: git.run("merge-base", head, main), [head], _DEPTHS)
+        return self._edits(head, base.decode().strip())
+
+    def _edits(self, sha: str, base: str) -> dict[str, Edit]:
+        def read(git: Git) -> dict[str, Edit]:
+            git.objects([sha])
+            return dict(_read_edits(git, [[sha, git.run("rev-parse", "--verify", base).decode().strip()]]))[sha]
+
+        return self._clone.read(read, [sha], depths=(2,))
+
     def files(self, blobs: Collection[str]) -> dict[str, bytes]:
         return self._clone.read(lambda git: git.objects(blobs), blobs) if blobs else {}
 

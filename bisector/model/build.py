@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -32,6 +33,7 @@ class Build:
     date: dt.date | None = None  # nightlies only
     wheel: Wheel | None = None  # None where nothing was published for this Python and variant
     package: str = "torch"
+    is_own: bool = False  # a wheel file that the user named, which no index has
 
     @property
     def public(self) -> Version:
@@ -50,6 +52,7 @@ class BuildSpec:
     date: dt.date | None = None
     version: str | None = None  # a release such as "2.4.0", or a nightly's base version if that was given
     variant: str | None = None  # from a local tag such as "+cu117"
+    file: Path | None = None  # a wheel, whose name gave the other fields
 
     @property
     def is_latest(self) -> bool:
@@ -60,6 +63,8 @@ class BuildSpec:
         return self.date is None and self.version is not None
 
     def __str__(self) -> str:
+        if self.file:
+            return self.file.name
         if self.date is None:
             return self.version or "latest"
         return f"{self.version}.dev{self.date:%Y%m%d}" if self.version else self.date.isoformat()

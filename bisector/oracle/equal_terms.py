@@ -26,13 +26,17 @@ def on_equal_terms(oracle: Oracle, finding: Finding, search_again: Callable[[], 
 
 
 def _in_alike_environments(oracle: Oracle, finding: Finding) -> Finding:
-    assert finding.span and finding.boundary
+    span = finding.span
+    assert span and finding.boundary
     before, after = pair = finding.boundary
     old, new = before.build, after.build
-    if before.experiment or after.experiment or (old.date is None) != (new.date is None):
+    own = [build.version for build in (old, new) if build.is_own]
+    if before.experiment or after.experiment or ((old.date is None) != (new.date is None) and not own):
         return finding  # an experiment differs on purpose, and a release and a nightly are no neighbours anyway
-    differences = ["Pythons"] * (old.python != new.python) + ["variants"] * (old.variant != new.variant)
-    common = finding.timeline.on_one_target(finding.span) if differences else pair
+    if len(own) == 1:
+        finding = finding.noting(f"{own[0]} is your own wheel, so the way it was built may be what differs.")
+    differences = ["Pythons"] * (old.python != new.python) + ["variants"] * (old.variant != new.variant and not own)
+    common = finding.timeline.on_one_target(span) if differences else pair
     try:
         if common:
             common, held = oracle.with_same_dependencies(*common)
@@ -50,7 +54,7 @@ def _in_alike_environments(oracle: Oracle, finding: Finding) -> Finding:
     if again.status != "found":
         note = f"{sides}. On equal terms the change does not show between them, so that may be its cause."
         return finding.as_range().noting(note)
-    for at, candidate in zip(finding.span, common, strict=True):
+    for at, candidate in zip(span, common, strict=True):
         finding.timeline.candidates[at] = candidate
     return finding.noting(f"{sides}, so the boundary was run again on equal terms, and held.")
 

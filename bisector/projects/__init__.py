@@ -72,3 +72,8 @@ class Project(Protocol):
     @property
     def source_build(self) -> Sequence[str]:
         """The shell lines that build and install a checkout."""
+
+
+def index_of_wheel(project: Project, build: Build) -> Index:
+    """The user's own wheel must not be remembered as one that an index published."""
+    return Index() if build.is_own else project.index_of(build)

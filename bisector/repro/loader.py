@@ -30,6 +30,7 @@ from bisector.repro.keys import ConfigKeys, MatrixKeys, ReproKeys
 from bisector.repro.model import Cell, Mount, NightlyConfig, Repro
 from bisector.repro.stages import LAUNCH_KEYS, read_stages
 from bisector.repro.values import bare, parse_build_spec, parse_source_build, quoted
+from bisector.repro.wheel_files import find_wheel
 
 _LOCK_SUFFIXES = (".txt", ".lock", ".toml")
 
@@ -39,7 +40,12 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
     path = find_repro(source)
     document = _with_overrides(_document(path), overrides)
     ends = {key: found for key in ("good", "bad") if (found := _environment(key, document, overrides, path))}
-    keys = ReproKeys.read(_without(document, ends))
+    wheels = {key: wheel for key in ("good", "bad") if (wheel := _wheel(key, document, overrides, path))}
+    keys = ReproKeys.read(_without(document, ends | wheels))
+    if keys.untrusted and (named := [key for key in (*ends, *wheels) if not overrides.get(key)]):
+        raise document.at(named[0]).fault(
+            "an untrusted repro may not name files of this machine. Give them with --good and --bad."
+        )
     bundle = Bundle(path.parent, confined=bool(keys.untrusted))
     stages = read_stages(keys, document, bundle)
     for written, at in _placed(keys.files, document.at("files")):
@@ -54,13 +60,14 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
         "mounts": _mounts(_placed(keys.mounts, document.at("mounts")), path.parent),
     }
     if ends:
-        _check_environments(ends, keys, document, overrides)
+        _check_environments(ends, keys, document)
         derived["environments"] = ends["good"], ends["bad"]
     if keys.repository:
         derived["repository"] = _repository(keys.repository, _base_of("repository", overrides, path))
     if keys.build is True and isinstance(command := _written_build(path), str):
         derived["build"] = command
     plain = {key: value for key, value in keys.given().items() if key not in LAUNCH_KEYS}
+    derived |= wheels
     repro = Repro(path=path, **(defaults | plain | derived))
     _check_consistent(repro, document)
     return replace(repro, device="cpu") if repro.gpus == 0 else repro
@@ -118,23 +125,27 @@ def _environment(key: str, document: YamlNode, overrides: Mapping[str, object], 
     return None
 
 
+def _wheel(key: str, document: YamlNode, overrides: Mapping[str, object], file: Path) -> BuildSpec | None:
+    node = document.at(key)
+    if node is document or not isinstance(node.data, str):
+        return None
+    with node.located():
+        return find_wheel(node.data, _base_of(key, overrides, file))
+
+
 def _without(document: YamlNode, keys: Mapping[str, object]) -> YamlNode:
     if not (keys and isinstance(document.data, dict)):
         return document
     return replace(document, data={key: node for key, node in document.data.items() if key not in keys})
 
 
-def _check_environments(
-    ends: Mapping[str, Path], keys: ReproKeys, document: YamlNode, overrides: Mapping[str, object]
-) -> None:
+def _check_environments(ends: Mapping[str, Path], keys: ReproKeys, document: YamlNode) -> None:
     at = document.at(next(iter(ends)))
     if len(ends) == 1:
         other = "bad" if "good" in ends else "good"
         raise at.fault(f"this is an environment, so `{other}` must be one too. Save it with `pip freeze`.")
     if keys.package or keys.torch:
         raise at.fault("two environments say which packages are searched. Remove `package` and `torch`.")
-    if keys.untrusted and not all(map(overrides.get, ends)):
-        raise at.fault("an untrusted repro may not name files of this machine. Give them with --good and --bad.")
 
 
 def _repository(written: str, base: Path) -> str:
@@ -202,6 +213,8 @@ def _check_consistent(repro: Repro, document: YamlNode) -> None:
 
 
 def _same_build(good: BuildSpec, bad: BuildSpec) -> bool:
+    if good.file or bad.file:
+        return good.file == bad.file
     return good.date == bad.date and (good.date is not None or good.version == bad.version)
 
 

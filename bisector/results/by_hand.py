@@ -18,7 +18,9 @@ def pip_line(build: Build, project: Project, more: Sequence[str]) -> str | None:
         return None
     index = project.index_of(build)
     url = index.mirrors(build.wheel)[-1]
-    if isinstance(index, PackageIndex):
+    if build.is_own:
+        own = [unquote(urlsplit(build.wheel.url).path)]
+    elif isinstance(index, PackageIndex):
         own = [f"{build.package}=={build.version}"]
     elif url.startswith("file://"):
         own = [unquote(urlsplit(url).path), "--find-links", index.name]

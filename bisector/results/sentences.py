@@ -1,5 +1,6 @@
 """The verdict in one sentence. Pure."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -23,7 +24,7 @@ def verdict_sentence(result: Result, untested: Sequence[str], repro_path: str) -
 def _found(result: Result) -> str:
     assert result.before and result.after
     before, after = result.before.version, result.after.version
-    kind = "nightly" if result.after.date else "release"
+    kind = "nightly" if result.after.date else "build" if re.search(r"\d(?:a|b|rc)\d|\+git", after) else "release"
     if result.metric:
         change = f"{result.metric.name} goes from {result.metric.before:.4g} to {result.metric.after:.4g}"
         quality = "better" if result.direction == "fix" else "worse"

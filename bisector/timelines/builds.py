@@ -59,6 +59,8 @@ class BuildTimeline(Timeline):
         ]
 
     def on_one_target(self, span: Span) -> tuple[Candidate, Candidate] | None:
+        if any(self[at].build.is_own for at in span):
+            return None
         ends = [End(BuildSpec(self[at].build.date, self[at].build.public.base_version)) for at in span]
         found = self._finder.on_one_target(ends)
         return (Candidate(found[0]), Candidate(found[1])) if found else None
@@ -107,6 +109,8 @@ class BuildTimeline(Timeline):
             return after
         known = self._known_nightlies()
         within = [build for build in known if before.series < build.series <= after.series]
+        if after.is_own and before.series == after.series:
+            return next((build for build in reversed(known) if build.series == after.series), None)
         is_whole = within and within[-1] is not known[-1]  # the index lists the day on which the version was raised
         cut = self._project.branch_cut(after.series)
         guessed = self._unlisted(cut[1], 1) if cut and not is_whole else None

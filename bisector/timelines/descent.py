@@ -48,6 +48,8 @@ def without_false_neighbours(oracle: Oracle, finding: Finding) -> Finding:
     if finding.boundary is None or (finding.boundary[0].build.date is None) == (finding.boundary[1].build.date is None):
         return finding
     before, after = finding.boundary
+    if before.build.is_own or after.build.is_own:
+        return finding  # it has no place among the nightlies
     nightly = before if before.build.date else after
     verdict = oracle.verdict_of(oracle.runs(nightly)[-1])
     alike = [

@@ -1,9 +1,11 @@
 """The builds that a user names: the two ends of a window, one build, or FROM..TO."""
 
 import datetime as dt
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -12,6 +14,7 @@ from bisector.model.errors import MachineError, UsageError
 from bisector.model.result import Direction
 from bisector.projects import Project
 from bisector.repro import parse_build_spec
+from bisector.repro.wheel_files import find_wheel
 from bisector.timelines.builds import BuildTimeline
 from bisector.timelines.finder import MOST_DAYS_MOVED, End, Finder
 
@@ -28,7 +31,7 @@ def concrete(finder: Finder, spec: BuildSpec, other: BuildSpec | None) -> BuildS
     if spec.is_latest:
         is_release = other.is_release if other else not _has_current_nightlies(finder)
         return finder.latest(nightly=not is_release)
-    if spec.date and spec.date > dt.date.today() + dt.timedelta(days=1):
+    if spec.date and not spec.file and spec.date > dt.date.today() + dt.timedelta(days=1):
         with suppress(MachineError):  # the machine's clock may be behind
             if spec.date <= (finder.newest(nightly=True).date or dt.date.min):
                 return spec
@@ -45,6 +48,8 @@ def find_one(finder: Finder, spec: BuildSpec, outward: int = 0) -> Build:
 
 def find_ends(finder: Finder, good: BuildSpec, bad: BuildSpec) -> Ends:
     good, bad = concrete(finder, good, bad), concrete(finder, bad, good)
+    if good.file or bad.file:
+        return _with_an_own_wheel(finder, good, bad)
     if not _is_older(finder.project, good, bad) and not _is_older(finder.project, bad, good):
         raise UsageError(f"The window is empty: good and bad are both {bad}. Give two different builds.")
     specs = (good, bad) if _is_older(finder.project, good, bad) else (bad, good)
@@ -58,6 +63,13 @@ def find_ends(finder: Finder, good: BuildSpec, bad: BuildSpec) -> Ends:
     if (older.date is None) != (newer.date is None) and older.public > newer.public:  # only the wheels could tell
         older, newer, is_regression = newer, older, not is_regression
     return Ends(older, newer, "regression" if is_regression else "fix")
+
+
+def _with_an_own_wheel(finder: Finder, good: BuildSpec, bad: BuildSpec) -> Ends:
+    """A version such as 2.11.0a0 does not say when, among those of its series, a wheel was built."""
+    passing, failing = finder.locate([End(good), End(bad)])
+    is_known = passing.series != failing.series or bool(passing.date) == bool(failing.date)
+    return Ends(failing, passing, "fix") if is_known and failing.public < passing.public else Ends(passing, failing)
 
 
 def _has_current_nightlies(finder: Finder) -> bool:
@@ -103,9 +115,8 @@ Selection = tuple[BuildSpec, ...]  # one build, or the two ends of a stretch
 def parse_selection(text: str, package: str) -> Selection:
     first, dots, last = text.partition("..")
     try:
-        return tuple(
-            parse_build_spec(name, package=package) for name in ((first, last or "latest") if dots else (text,))
-        )
+        names = (first, last or "latest") if dots and not re.search(r"(?:^|/)\.\./", text) else (text,)
+        return tuple(find_wheel(name, Path.cwd()) or parse_build_spec(name, package=package) for name in names)
     except ValueError as error:
         raise UsageError(f"BUILD: {error}") from None
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from packaging.version import Version
@@ -20,6 +21,7 @@ from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.projects.torch.variants import why_no_current_nightly
 from bisector.repro import Repro
 from bisector.runner.request import Device, Executor
+from bisector.timelines.own_wheels import own_build
 from bisector.timelines.targets import Targets, choose_device
 
 T = TypeVar("T")
@@ -89,6 +91,8 @@ class Finder:
 
     def locate(self, ends: Sequence[End]) -> list[Build]:
         """On one Python and variant if any covers them all; else each on its own."""
+        if own := {end: self._own(end.spec.file) for end in ends if end.spec.file}:
+            return [own.get(end) or self.locate([end])[0] for end in ends]
         same_kind = len({end.spec.is_release for end in ends}) == 1
         builds = self.on_one_target(ends) if same_kind else None
         if builds is None and len(ends) == 1:
@@ -139,6 +143,11 @@ class Finder:
             yield
         except UnreachableError as error:
             raise UnreachableError(f"{error} {self.remedy(nightly=nightly)}") from None
+
+    def _own(self, file: Path) -> Build:
+        build = own_build(file, self.project.name, self.targets.pythons(), self._executor.platform())
+        self.targets.favour(build.python)
+        return build
 
     def _on_target(self, ends: Sequence[End], target: Target) -> list[Build] | None:
         builds = []

@@ -13,6 +13,7 @@ from bisector.index.wheel_cache import WheelCache
 from bisector.model.build import Build, BuildSpec
 from bisector.model.cancel import Cancel
 from bisector.model.errors import UnusableBuildError
+from bisector.projects import index_of_wheel
 from bisector.projects.torch import Torch
 from bisector.repro import Repro, parse_build_spec
 from bisector.runner.request import Executor
@@ -86,7 +87,7 @@ def hold_torch(
     requires: list[tuple[str, ...]] = []
     for end in (builds[0], builds[-1]):
         with suppress(UnusableBuildError):  # its run will say what is wrong with it
-            requires += [wheels.requires(end.wheel, finder.project.index_of(end), Cancel())] if end.wheel else []
+            requires += [wheels.requires(end.wheel, index_of_wheel(finder.project, end), Cancel())] if end.wheel else []
     commands = [stage.command or stage.launcher for stage in repro.stages]
     mentions = repr((repro.package, requires, repro.requirements, repro.setup, dict(repro.files), commands))
     if not repro.torch and "torch" not in mentions:

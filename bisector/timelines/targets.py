@@ -47,12 +47,15 @@ class Targets:
         """Once one build is chosen, others should be like it."""
         self._favourite = python
 
+    def pythons(self) -> list[str]:
+        own = numbers(self._favourite)[1]
+        nearest = sorted(_PYTHONS, key=lambda python: (abs(numbers(python)[1] - own), numbers(python)))
+        return [self._repro.python] if self._repro.python else nearest
+
     def groups(self, index: Index) -> Iterator[list[Target]]:
         """For each variant, the Pythons that are at hand; after all of those, the ones that must be fetched."""
         variants, platform = self.variants(index), self._executor.platform()
-        own = numbers(self._favourite)[1]
-        nearest = sorted(_PYTHONS, key=lambda python: (abs(numbers(python)[1] - own), numbers(python)))
-        pythons = [self._repro.python] if self._repro.python else nearest
+        pythons = self.pythons()
         # The favourite alone comes first, which spares the search for other interpreters.
         if self._executor.has_python(pythons[0]):
             yield from ([Target(pythons[0], variant, platform)] for variant in variants)
