@@ -20,7 +20,8 @@ from bisector.oracle import Confirmation, Criterion, Finding, Oracle, bisect
 from bisector.report.text import first_few
 from bisector.repro import Repro
 from bisector.results.builder import ResultBuilder
-from bisector.results.by_hand import describe_repro, pip_line
+from bisector.results.by_hand import describe_repro, packages_beside, pip_line, text_of
+from bisector.results.project import note_on_files, note_on_versions, project_summary
 from bisector.results.upgrade import blame_fields, blame_notes, blame_sentence
 from bisector.runner.inputs import Inputs, local_requirements_digest
 from bisector.runner.local import LocalExecutor
@@ -135,7 +136,11 @@ def look_up(
 ) -> tuple[T, Finder]:
     """The first step: choose the device, and find builds that can run on it."""
     check_confinement(repro, resources.executor.runtime_name, resources.home.settings.runtime, notes)
-    first_python = None
+    first_python = repro.project.python if repro.project else None
+    if repro.project:
+        resources.home.note(project_summary(repro))
+    if left_out := note_on_files(repro):
+        notes.add(left_out)
     if isinstance(repro.torch, BuildSpec):  # it has wheels for fewer Pythons than most packages
         held = partial(find_one, spec=repro.torch)
         torch, finder = find_builds(held, resources.torch, resources.executor, repro, notes, purpose)
@@ -294,7 +299,7 @@ class Bisection:
                 self._notes,
                 self.cancel,
                 stack,
-                repro_text="\n".join(self.repro_info.sources.values()),
+                repro_text=text_of(self._repro),
                 are_near=self._can_be_mixed(finding),
                 whole_trees=self._options.whole_trees,
             )
@@ -335,6 +340,12 @@ class Bisection:
     def take(self, finding: Finding, builder: ResultBuilder) -> None:
         builder.take_finding(finding, self.oracle, self._ref)
         builder.update(machine=self._machine((finding.boundary or finding.ends)[1]))
+        repro, failing = self._repro, finding.sides(finding.boundary or finding.ends)[1]
+        if (repro.project or repro.requirements) and (lock := self._environments.known(failing)):
+            builder.update(repro=self.repro_info.model_copy(update={"packages": packages_beside(lock)}))
+        for side in (finding.boundary or finding.ends) if repro.project else ():
+            if (lock := self._environments.known(side)) and (note := note_on_versions(repro, lock)):
+                self._notes.keep([note])
         if finding.boundary:
             holder = f"the boundary {self._repro.path} {self._repro.variant} {self._repro.python}"
             self._home.pruner.keep(holder, f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
@@ -355,7 +366,10 @@ class Bisection:
             beside = (f"torch=={lock.torch.version}", "numpy") if lock and lock.torch else ()
         if self._repro.held and (lock := self._environments.known(Candidate(build))):
             beside = (*lock.pins, *(f"{name}=={version}" for name, version in lock.companion_names.items()))
-        install = pip_line(build, self._project, [*beside, *self._repro.requirements])
+        more = [*beside, *self._repro.requirements]
+        if self._repro.project and (lock := self._environments.known(Candidate(build))):
+            more = packages_beside(lock)
+        install = pip_line(build, self._project, more)
         return BuildRef(version=build.version, date=build.date, commit=commit, install=install)
 
     def _machine(self, candidate: Candidate) -> MachineInfo:

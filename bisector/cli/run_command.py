@@ -11,6 +11,7 @@ from bisector import flow
 from bisector.cli.options import fresh_option, json_option, parsed, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_text, print_to_stderr, writing_to
 from bisector.cli.post_command import checked_client
+from bisector.cli.project_options import TakesCommand, read_repro
 from bisector.flow import Bisection, Options
 from bisector.github import GitHub, PostTarget, parse_target
 from bisector.model.build import BuildSpec
@@ -22,15 +23,15 @@ from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
 from bisector.oracle import Confirmation
 from bisector.report import post_result, print_result, progress, render
-from bisector.repro import Repro, load_repro, parse_build_spec
+from bisector.repro import Repro, parse_build_spec
 from bisector.runner.resources import open_resources
 from bisector.timelines.plan import make_plan
 
 _NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, "--fresh": 0}  # and their values
 
 
-@click.command("run")
-@click.argument("source", metavar="REPRO")
+@click.command("run", cls=TakesCommand)
+@click.argument("source", metavar="REPRO | -- COMMAND...", required=False)
 @click.option("--good", metavar="BUILD|PATH", help="What passes: a version, a date, latest, or a lock file or venv.")
 @click.option("--bad", metavar="BUILD|PATH", help="What fails.")
 @run_settings
@@ -46,10 +47,11 @@ _NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, 
 @fresh_option
 @click.option("--dry-run", is_flag=True, help="Only show the plan.")
 @json_option
+@click.option("--include-source/--no-include-source", default=None, help="Show your source code in reports and posts.")
 @click.option("--post", metavar="OWNER/REPO[#N]", help="Publish the result on GitHub.")
 @with_settings
 def command(
-    source: str,
+    source: str | None,
     depth: Level,
     confirm: int | None,
     budget: float | None,
@@ -65,8 +67,11 @@ def command(
     settings: Settings,
     **overrides: Any,
 ) -> int:
-    """Find where the behaviour of REPRO changed. REPRO is a YAML file, a .py script, or a shipped repro's name."""
-    repro = load_repro(source, overrides)
+    """Find where the behaviour of REPRO changed. REPRO is a YAML file, a .py script, or a shipped repro's name.
+
+    Or give a command of the project in this folder, as in `bisect run --good 2.6 --bad 2.8 -- pytest tests`.
+    """
+    repro = read_repro(source, overrides, settings)
     target = parse_target(post) if post else None
     options = Options(
         depth,
@@ -164,7 +169,9 @@ def _repeat_line() -> str:
     kept, arguments = ["bisect"], iter(sys.argv[1:])
     for argument in arguments:
         name, has_value, _ = argument.partition("=")
-        if name not in _NOT_REPEATED:
+        if argument == "--":
+            kept += map(without_credentials, [argument, *arguments])
+        elif name not in _NOT_REPEATED:
             kept.append(without_credentials(argument))
         elif _NOT_REPEATED[name] and not has_value:
             next(arguments, None)

@@ -10,6 +10,7 @@ import click
 from bisector.cause.proposal import caveats, outcome
 from bisector.cli.options import fresh_option, json_option, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_table, print_text
+from bisector.cli.project_options import TakesCommand, read_repro, typed_command
 from bisector.cli.proposal_options import Change, proposal_options
 from bisector.flow import Bisection, Options, look_up
 from bisector.model.build import Candidate
@@ -20,16 +21,15 @@ from bisector.model.units import format_duration
 from bisector.oracle import Criterion
 from bisector.oracle.scan import Scanned, scan
 from bisector.report import progress
-from bisector.repro import load_repro
 from bisector.results.evidence import notes_on_runs, probe_row, write_logs
 from bisector.runner.local import LocalExecutor
 from bisector.runner.resources import open_resources
 from bisector.timelines.ends import parse_selection, select
 
 
-@click.command("try")
-@click.argument("source", metavar="REPRO")
-@click.argument("names", metavar="BUILD...", nargs=-1, required=True)
+@click.command("try", cls=TakesCommand)
+@click.argument("source", metavar="[REPRO]", required=False)
+@click.argument("names", metavar="BUILD... [-- COMMAND...]", nargs=-1)
 @run_settings
 @proposal_options
 @click.option("--shell", is_flag=True, help="Open a shell in the build's sandbox instead.")
@@ -39,7 +39,7 @@ from bisector.timelines.ends import parse_selection, select
 @json_option
 @with_settings
 def command(
-    source: str,
+    source: str | None,
     names: tuple[str, ...],
     patch: Path | None,
     pr: int | None,
@@ -53,9 +53,16 @@ def command(
     settings: Settings,
     **overrides: Any,
 ) -> int:
-    """Run REPRO on each BUILD: a version, a date, latest, a wheel's path, or FROM..TO for every build in between."""
+    """Run REPRO on each BUILD: a version, a date, latest, a wheel's path, or FROM..TO for every build in between.
+
+    Or give a command of the project in this folder, as in `bisect try 2.7 2.8 -- pytest tests`.
+    """
+    if typed_command() and source not in (None, "."):
+        source, names = None, (str(source), *names)
+    if not names:
+        raise click.UsageError("Missing argument 'BUILD...'. Name one, such as 2.8 or latest.")
     change = Change(patch, pr, commit)
-    repro = dataclasses.replace(load_repro(source, overrides), good=None)
+    repro = dataclasses.replace(read_repro(source, overrides), good=None)
     selections = [parse_selection(name, repro.package) for name in names]
     if shell and (ray or as_json or change or len(selections) > 1 or len(selections[0]) > 1):
         raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray, --json nor a change.")

@@ -172,8 +172,9 @@ class Environments:
             for more in ([own_source] if is_folder else [(), own_source])
         ]
         problems, held = [], self._held_versions(wanted)
+        settled = held.keys() & {name for name, first, _ in self._spec.held if first}
         for needs, more in dict.fromkeys(attempts):
-            lines = [*map(str, wanted), *(n for n in supplied(needs, wanted) if name_of(Requirement(n)) not in held)]
+            lines = [*map(str, wanted), *(n for n in supplied(needs, wanted) if name_of(Requirement(n)) not in settled)]
             try:
                 pins = self._resolver.resolve(self._family(build), interpreter, lines, forced, more, cancel, held)
             except UnusableBuildError as error:

@@ -137,6 +137,8 @@ class Pruner:
 
     def _remove_loose_files(self, *, everything: bool) -> None:
         """What no build that is left has a use for."""
+        if everything and self._layout.downloads.exists():
+            self._workspace.discard(self._layout.downloads)
         in_use: set[str] = set()
         for lock_file in self._layout.builds.glob(f"*/envs/*/{LOCK_FILE}"):
             with suppress(FileNotFoundError):

@@ -36,6 +36,7 @@ class CacheLayout:
         self.bytecode = root / "bytecode"
         self.clones = root / "pytorch"
         self.sources = root / "sources"  # the work trees of builds from source
+        self.downloads = root / "downloads"  # the models and data that repros fetch
         self.work = root / "work"
 
     def folder(self, sha256: str) -> Path:

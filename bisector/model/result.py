@@ -134,6 +134,8 @@ class ReproInfo(BaseModel):
     description: str | None = None
     issue: str | None = None
     sources: dict[str, str] = {}  # file name -> text of the scripts
+    files: list[str] = []  # the names of those whose text is not shown
+    packages: list[str] = []  # what was installed beside the failing build, as pip takes it
     commands: list[str] = []  # plain shell lines that run it without this tool
 
 

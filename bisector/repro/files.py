@@ -7,17 +7,20 @@ import math
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from charset_normalizer import from_bytes
 
 from bisector.model.errors import UsageError
 from bisector.model.units import format_size
+from bisector.repro.listing import is_generated, own_files
 from bisector.repro.values import quoted
 
 MAX_BYTES = 64 * 2**20
 MAX_FILES = 5000
+MAX_PROJECT_BYTES = 512 * 2**20
+MAX_PROJECT_FILES = 50_000
 _LEFT_OUT = frozenset({"__pycache__", ".git"})
 YAML_SUFFIXES = (".yaml", ".yml")
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -131,6 +134,8 @@ class Bundle:
         self.files: dict[str, bytes] = {}
         self.executables: set[str] = set()
         self.extra_files: set[str] = set()  # those that are copied into the working folder too
+        self.named_files: set[str] = set()  # those of them that were not merely in a folder
+        self._limits = MAX_BYTES, MAX_FILES
         self._origins: dict[str, Path | None] = {}
         self._base = base
         self._roots = [base]  # a file keeps its path below the first of these that holds it
@@ -156,16 +161,39 @@ class Bundle:
 
     def add_entry(self, written: str) -> None:
         """Add a file, a folder or what a glob matches."""
+        tops = [top for top in expand(written, self._base) if not _LEFT_OUT.intersection(Path(self._name(top)).parts)]
         names = [
             self._add((Path(self._name(top)) / path.relative_to(top)).as_posix(), path)
-            for top in expand(written, self._base)
-            if not _LEFT_OUT.intersection(Path(self._name(top)).parts)
-            for path in _walk(top, ())
+            for top in tops
+            for path in self._files_of(top)
         ]
         if not names:
             hint = suggestion(anchored(written, self._base))
             raise ValueError(f"{quoted(written)} matches no file. Paths start at {self._base}.{hint}")
         self.extra_files.update(names)
+        if exists(anchored(written, self._base)):
+            self.named_files.update(self._name(top) for top in tops if top.is_file())
+
+    def add_project(self, root: Path, named: Iterable[Path], without: Path) -> list[str]:
+        """What git does not ignore, and what the command names. Returns the names that are too large to take."""
+        self._roots.insert(0, root)
+        self._limits = MAX_PROJECT_BYTES, MAX_PROJECT_FILES
+        left_out, named = [], list(named)
+        for top in dict.fromkeys([*(root / name for name in own_files(root)), *named]):
+            if top == without or not exists(top) or (top.is_dir() and is_generated(top)):
+                continue
+            paths = _if_small(_walk(top, ()), self._limits[0] if top in named and top.is_file() else MAX_BYTES)
+            if paths is None:
+                left_out.append(self._name(top))
+            self.extra_files.update(self._add(self._name(path), path) for path in paths or ())
+        return [
+            name for name in left_out if not any(each.startswith(f"{name}/") or each == name for each in self.files)
+        ]
+
+    def _files_of(self, top: Path) -> Iterator[Path]:
+        """The repro's own folder is a working copy, in which much is not part of the repro."""
+        for path in [top / name for name in own_files(top)] if self._base.is_relative_to(top) else [top]:
+            yield from _walk(path, () if path == top else (top.resolve(),))
 
     def _name(self, path: Path) -> str:
         root = next((root for root in self._roots if path.is_relative_to(root)), path.parent)
@@ -187,8 +215,8 @@ class Bundle:
             if not stat.S_ISREG(status.st_mode):
                 raise ValueError(f"{path} is not a regular file. Leave it out.")
             self._size += status.st_size
-            if self._size > MAX_BYTES or len(self.files) >= MAX_FILES:
-                limit = f"{format_size(MAX_BYTES)} or {MAX_FILES} files"
+            if self._size > self._limits[0] or len(self.files) >= self._limits[1]:
+                limit = f"{format_size(self._limits[0])} or {self._limits[1]} files"
                 raise ValueError(f"with {path}, the repro passes the limit of {limit}. Put data under `mounts`.")
             content = path.read_bytes()
         except OSError as error:
@@ -197,6 +225,16 @@ class Bundle:
             self.executables.add(name)
         # Python cannot run UTF-16, which is what PowerShell writes.
         return decode(content).encode() if path.suffix == ".py" and _is_wide(content) else content
+
+
+def _if_small(paths: Iterable[Path], limit: int) -> list[Path] | None:
+    kept = []
+    for path in filter(Path.is_file, paths):
+        kept.append(path)
+        limit -= path.stat().st_size
+        if limit < 0 or len(kept) > MAX_FILES:
+            return None
+    return kept
 
 
 def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
@@ -208,5 +246,5 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         except OSError as error:
             raise ValueError(f"{path} cannot be listed: {error.strerror}. Mend it, or leave it out.") from None
         for entry in entries:
-            if entry.name not in _LEFT_OUT:
+            if entry.name not in _LEFT_OUT and not exists(entry / "pyvenv.cfg"):
                 yield from _walk(entry, (*above, real))

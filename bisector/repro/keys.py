@@ -238,6 +238,14 @@ class MetricKeys(Keys):
     threshold: Number | None = _key("The value between good and bad.", "limit")
 
 
+class ProjectKeys(Keys):
+    path: PathText | None = _key("The project's folder. Default: this file's.", "folder dir")
+    extras: Words[OneLine] | None = _key("Extras and dependency groups beside those for tests.", "extra groups")
+    exclude: Words[PackageName] | None = _key("Dependencies to leave out.", "without skip")
+    venv: PathText | None = _key("The environment whose versions are kept, or none. Default: the project's own.")
+    install: Switch | None = _key("Whether the project is installed. Default: if it is a package.")
+
+
 class MatrixKeys(Keys):
     variant: Words[Variant] | None = _key("Variants, such as [cpu, cu130].")
     python: Words[Python] | None = _key("Python versions, such as [3.10, 3.12].")
@@ -254,6 +262,7 @@ class GitHubKeys(Keys):
 # Once checked, these are the dataclasses of `model.py`.
 ExpectEntry = Annotated[ExpectKeys, _short("text"), AfterValidator(ExpectKeys.expectation)]
 MetricEntry = Annotated[MetricKeys, _short("name"), AfterValidator(lambda keys: Metric(**keys.given()))]
+ProjectEntry = Annotated[ProjectKeys, _short("path")]
 GitHubEntry = Annotated[GitHubKeys, _short("repo"), AfterValidator(lambda keys: GitHubTarget(**keys.given()))]
 
 
@@ -279,7 +288,7 @@ class ReproKeys(LaunchKeys):
     name: OneLine | None = _key("The name in reports. Default: this file's stem.", "title")
     description: Prose | None = _key("What goes wrong, for reports.")
     issue: Prose | None = _key("The bug report's address, for reports.", "url")
-    package: PackageName | None = _key("The distribution whose builds are searched. Default: torch.", "project library")
+    package: PackageName | None = _key("The distribution whose builds are searched. Default: torch.", "library")
     torch: HeldTorch | None = _key("The torch that is held still meanwhile. Default: the newest that suits both ends.")
     repository: Text | None = _key("The package's git repository: a path, a URL or none.", "repo git")
     build: SourceBuild | None = _key("Build commits from source: true, or the command that makes the wheel.")
@@ -299,12 +308,16 @@ class ReproKeys(LaunchKeys):
     )
     setup: Many[Text] | None = _key("Shell commands that run once per environment, with network and pip.", "install")
     files: Lines[PathText] | None = _key("More files, folders or globs to copy beside the script.")
+    project: ProjectEntry | None = _key(
+        "A project's folder: its files and dependencies are taken, and it is installed."
+    )
+    include_source: Switch | None = _key("Whether reports show source code. Default: only of files that are named.")
     mounts: Lines[PathText] | None = _key("Read-only data: PATH or PATH:/TARGET.", "volumes data")
     secrets: Words[Variable] | None = _key("Host variables to pass in and mask.")
     timeout: Duration | None = _key("The time limit of one run. Default: 10m.")
     shm_size: Size | None = _key("The size of /dev/shm. Default: 8g.", "shm")
     memory: Size | None = _key("The memory limit of one run. Default: none.", "ram")
-    network: Switch | None = _key("Whether a run may use the network. Default: false.", "internet")
+    network: Switch | None = _key("Whether a run may use the network. Default: only a project's.", "internet")
     flaky: Switch | None = _key("The bug shows only on some runs. Default: false.")
     metric: MetricEntry | None = _key("Judge by a number that the script prints.")
     compare: Lines[Compared] | None = _key(

@@ -3,6 +3,7 @@
 import itertools
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +28,9 @@ from bisector.repro.files import (
     suggestion,
 )
 from bisector.repro.keys import ConfigKeys, MatrixKeys, ReproKeys
-from bisector.repro.model import Cell, Mount, NightlyConfig, Repro
+from bisector.repro.model import Cell, Mount, NightlyConfig, Repro, Stage
+from bisector.repro.project import project_root, with_project
+from bisector.repro.project.command import command_keys, find_root, named_paths
 from bisector.repro.stages import LAUNCH_KEYS, read_stages
 from bisector.repro.values import bare, parse_build_spec, parse_source_build, quoted
 from bisector.repro.wheel_files import find_wheel
@@ -38,7 +41,20 @@ _LOCK_SUFFIXES = (".txt", ".lock", ".toml")
 def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProxyType({})) -> Repro:
     """Read a YAML file, a script, a folder or a shipped repro. `overrides` holds the flags' values by key."""
     path = find_repro(source)
-    document = _with_overrides(_document(path), overrides)
+    return _load(path, _document(path), overrides)
+
+
+def load_command(words: Sequence[str], overrides: Mapping[str, object]) -> tuple[Repro, dict[str, object]]:
+    """A command of the project that holds the current folder, and the keys of a repro.yaml that says the same."""
+    here = Path.cwd()
+    keys = command_keys(words, find_root(here), here)
+    repro = _load(here / "repro.yaml", YamlNode.from_flag(str(here), keys), overrides)
+    flags = {key: given for key, given in overrides.items() if given not in (None, (), [])}
+    return replace(repro, typed=shlex.join(words)), keys | flags
+
+
+def _load(path: Path, written: YamlNode, overrides: Mapping[str, object]) -> Repro:
+    document = _with_overrides(written, overrides)
     ends = {key: found for key in ("good", "bad") if (found := _environment(key, document, overrides, path))}
     wheels = {key: wheel for key in ("good", "bad") if (wheel := _wheel(key, document, overrides, path))}
     keys = ReproKeys.read(_without(document, ends | wheels))
@@ -47,16 +63,21 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
             "an untrusted repro may not name files of this machine. Give them with --good and --bad."
         )
     bundle = Bundle(path.parent, confined=bool(keys.untrusted))
+    with document.at("project").located():
+        root, left_out = _add_project(keys, bundle, path)
     stages = read_stages(keys, document, bundle)
-    for written, at in _placed(keys.files, document.at("files")):
+    for entry, at in _placed(keys.files, document.at("files")):
         with at.located():
-            bundle.add_entry(written)
-    defaults: dict[str, Any] = {"name": path.stem, "gpus": max(stage.nproc for stage in stages)}
+            bundle.add_entry(entry)
+    name = root.name if root and path.stem == "repro" else path.stem
+    defaults: dict[str, Any] = {"name": name, "gpus": max(stage.nproc for stage in stages)}
     derived: dict[str, Any] = {
         "stages": stages,
         "files": dict(sorted(bundle.files.items())),
         "executables": frozenset(bundle.executables),
         "extra_files": tuple(sorted(bundle.extra_files)),
+        "shown_files": _shown_files(keys, stages, bundle),
+        "offline": keys.network is False,
         "mounts": _mounts(_placed(keys.mounts, document.at("mounts")), path.parent),
     }
     if ends:
@@ -64,13 +85,41 @@ def load_repro(source: str | Path, overrides: Mapping[str, object] = MappingProx
         derived["environments"] = ends["good"], ends["bad"]
     if keys.repository:
         derived["repository"] = _repository(keys.repository, _base_of("repository", overrides, path))
-    if keys.build is True and isinstance(command := _written_build(path), str):
+    if keys.build is True and isinstance(command := _written_build(written), str):
         derived["build"] = command
-    plain = {key: value for key, value in keys.given().items() if key not in LAUNCH_KEYS}
+    plain = {
+        key: value for key, value in keys.given().items() if key not in (*LAUNCH_KEYS, "project", "include_source")
+    }
     derived |= wheels
     repro = Repro(path=path, **(defaults | plain | derived))
     _check_consistent(repro, document)
+    if keys.project and root:
+        with document.at("project").located():
+            repro = with_project(repro, keys.project, root, left_out)
     return replace(repro, device="cpu") if repro.gpus == 0 else repro
+
+
+def _add_project(keys: ReproKeys, bundle: Bundle, file: Path) -> tuple[Path | None, list[str]]:
+    """Returns its folder, and what is too large to take."""
+    if keys.project is None:
+        return None, []
+    if keys.untrusted:
+        raise ValueError("an untrusted repro may not read this machine's environment. Use `files` and `requirements`.")
+    root = project_root(keys.project, file.parent)
+    commands = [each.command for each in (keys, *(keys.stages or ())) if each.command]
+    return root, bundle.add_project(root, (path for line in commands for path in named_paths(line, root)), file)
+
+
+def _shown_files(keys: ReproKeys, stages: Sequence[Stage], bundle: Bundle) -> tuple[str, ...]:
+    """A report may be posted, so the files of a whole folder are shown only on request."""
+    if not (keys.project is None if keys.include_source is None else keys.include_source):
+        return ()
+    commands = " ".join(stage.command or "" for stage in stages)
+    others = sorted(bundle.extra_files if keys.include_source else bundle.named_files)
+    others = sorted(
+        (name for name in others if name.endswith(".py") and bundle.files[name]), key=lambda name: name not in commands
+    )
+    return tuple(dict.fromkeys([*(stage.script for stage in stages if stage.script), *others]))
 
 
 def _document(path: Path) -> YamlNode:
@@ -93,9 +142,9 @@ def _with_overrides(document: YamlNode, overrides: Mapping[str, object]) -> Yaml
     return replace(document, data=document.data | flags)
 
 
-def _written_build(path: Path) -> bool | str:
+def _written_build(document: YamlNode) -> bool | str:
     """--build does not take the file's command away."""
-    written = _document(path).at("build")
+    written = document.at("build")
     return isinstance(written.data, str) and not written.is_null and parse_source_build(written.data)
 
 

@@ -1,5 +1,6 @@
 """A repro and a nightly config, once read. The defaults here are the defaults of the files."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +37,17 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class ProjectFolder:
+    """The user's own project, whose files are the repro's."""
+
+    root: Path
+    python: str  # the one that the user has, or that the project allows; a window may need another
+    declared_in: tuple[str, ...] = ()  # the files that name its dependencies
+    versions_from: str | None = None  # an environment or a lock file
+    left_out: tuple[str, ...] = ()  # large files, and links that lead out of the folder
+
+
+@dataclass(frozen=True)
 class Repro:
     path: Path
     name: str
@@ -54,6 +66,9 @@ class Repro:
     files: Mapping[str, bytes] = field(default_factory=dict, hash=False, repr=False)  # by relative posix path
     executables: frozenset[str] = frozenset()
     extra_files: tuple[str, ...] = ()  # the names that came from the key `files`
+    shown_files: tuple[str, ...] = ()  # those whose text goes into reports and posts
+    project: ProjectFolder | None = None
+    typed: str | None = None  # the command after `--`, where there is no file to name
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
     secrets: tuple[str, ...] = ()
@@ -61,6 +76,7 @@ class Repro:
     shm_size: int = 8 * 2**30
     memory: int | None = None
     network: bool = False
+    offline: bool = False  # `network: false` was written, and is not merely the default
     flaky: bool = False
     metric: Metric | None = None
     compare: tuple[str, ...] = ()  # "stdout", or paths and globs below the run's working folder
@@ -73,7 +89,14 @@ class Repro:
     build: bool | str = False  # whether commits are built from source, or the command that makes the wheel
     environments: tuple[Path, Path] | None = None  # `good` and `bad`, where they are paths
     # Packages that keep a version wherever the build allows it: the name, the first choice and the second.
+    # One without a first choice is installed only if another needs it.
     held: tuple[tuple[str, str | None, str | None], ...] = ()
+
+    def call(self, verb: str, options: str) -> str:
+        """A line that runs this repro with `bisect`, for advice."""
+        if self.typed:
+            return f"bisect {verb} {options} -- {self.typed}"
+        return f"bisect {verb} {shlex.quote(str(self.path))} {options}"
 
 
 @dataclass(frozen=True)

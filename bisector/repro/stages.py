@@ -77,6 +77,7 @@ def _stage(own: LaunchKeys, node: YamlNode, top: LaunchKeys, document: YamlNode,
         if obstacle := _obstacle_to_pytest(name, args, nproc):
             raise ValueError(f"{subject} defines tests and runs none. pytest can run them, but {obstacle}.")
     bundle.extra_files.add(name)
+    bundle.named_files.add(name)
     return Stage(command=f"python -m pytest {shlex.quote(name)}", launcher="python")
 
 

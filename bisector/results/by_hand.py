@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
+from bisector.envs.lock import GPU_LIBRARIES, Lock
 from bisector.index.indexes import PackageIndex
 from bisector.model.build import Build
 from bisector.model.result import ReproInfo
@@ -11,6 +12,7 @@ from bisector.projects import Project
 from bisector.repro import Repro, Stage
 
 _LONGEST_SOURCE = 20_000
+_MOST_SOURCES = 8
 
 
 def pip_line(build: Build, project: Project, more: Sequence[str]) -> str | None:
@@ -33,21 +35,35 @@ def pip_line(build: Build, project: Project, more: Sequence[str]) -> str | None:
 
 
 def describe_repro(repro: Repro, device: str, pinned: Mapping[int, Build]) -> ReproInfo:
-    scripts = dict.fromkeys(stage.script for stage in repro.stages if stage.script)
-    names = [*scripts, *(name for name in repro.extra_files if name.endswith(".py"))][:8]
+    names = repro.shown_files[:_MOST_SOURCES]
     variables = {"REPRO_DEVICE": device, "REPRO_BACKEND": "nccl" if device == "cuda" else "gloo", **repro.env}
     stages = [
         _stage_line(stage, variables)
         + (f"  # with {pinned[index].package} {pinned[index].version}" if index in pinned else "")
         for index, stage in enumerate(repro.stages)
     ]
+    uses_setup_folder = bool(repro.setup) and (not repro.project or "REPRO_SETUP_DIR" in repr(repro) + text_of(repro))
     return ReproInfo(
         name=repro.name,
         description=repro.description,
         issue=repro.issue,
         sources={name: repro.files[name][:_LONGEST_SOURCE].decode(errors="replace") for name in names},
-        commands=[*(['export REPRO_SETUP_DIR="$PWD"'] if repro.setup else []), *repro.setup, *stages],
+        files=[name for name in repro.files if name not in names],
+        commands=[*['export REPRO_SETUP_DIR="$PWD"'] * uses_setup_folder, *repro.setup, *stages],
     )
+
+
+def text_of(repro: Repro) -> str:
+    """The code that is most likely the repro's own, whether or not a report may show it."""
+    launches = " ".join(stage.command or stage.script or "" for stage in repro.stages)
+    names = sorted((name for name in repro.files if name.endswith(".py")), key=lambda name: name not in launches)
+    return "\n".join(repro.files[name][:_LONGEST_SOURCE].decode(errors="replace") for name in names[:_MOST_SOURCES])
+
+
+def packages_beside(lock: Lock) -> list[str]:
+    """Less the GPU libraries, which the build names itself."""
+    lines = [*lock.pins, *(f"{name}=={version}" for name, version in lock.companion_names.items())]
+    return sorted(line for line in lines if not GPU_LIBRARIES.match(line))
 
 
 def _stage_line(stage: Stage, variables: Mapping[str, str]) -> str:

@@ -153,7 +153,7 @@ class LocalExecutor:
     @contextmanager
     def _folders(self, request: RunRequest) -> Iterator[RunFolders]:
         with self._workspace.folder() as root:
-            folders = RunFolders.make(root, request)
+            folders = RunFolders.make(root, request, self._installer.place(request.lock), self._layout.downloads)
             if request.patch:
                 lay_out(self._installer.place(request.lock).site, request.patch, folders.patched)
                 self._warmup(request.lock).link_overlay(folders.patched, request.repro.name)

@@ -82,7 +82,9 @@ def _why_not_the_candidate(request: RunRequest, stages: Sequence[Finished]) -> s
     if request.patch:
         return "no process was seen to import the changed files"
     # Of two environments, any package may stand in as the build.
-    if request.lock.package != "torch" and not request.repro.environments and has_passed(stages[-1]):
+    # A project's command, such as `tox`, may start an environment of its own.
+    must_import = request.lock.package != "torch" or request.repro.project
+    if must_import and not request.repro.environments and has_passed(stages[-1]):
         return f"the repro never imports {request.lock.modules[0]}, so it says nothing of this build"
     return None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
 from bisector.model.observation import SetupResult
+from bisector.repro import Repro
+from bisector.runner.downloads import downloads_for
 from bisector.runner.launch import Job, Launcher
 from bisector.runner.request import RunRequest, write_files
 from bisector.runner.runtimes import Confinement
@@ -23,6 +26,15 @@ from bisector.store.locks import file_lock
 
 _PATIENCE = 3600.0
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
+_READ_BY_BUILD_TOOLS = re.compile(
+    r"BUILD|COMPIL|INSTALL|MAKE|FLAGS|ARCH|PATH|HOME|ROOT|PROXY|JOBS|FORCE|VERSION|CUDA(?!_VISIBLE|_LAUNCH)|ROCM|NVCC"
+    r"|^(CC|CXX|LD|DEBUG|(PIP|UV|GIT|HF|SSL|USE|WITH|NO|SETUPTOOLS|CARGO)_\w+)$"
+)
+# A project is installed in place, and each run imports its own copy of that place. The name sorts last.
+_INTO_THE_COPY = (
+    'import os, sys; sys.path[:] = map(lambda path, copy=os.environ.get("BISECT_PROJECT", {0!r}): '
+    "path.replace({0!r}, copy), sys.path)\n"
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,7 @@ class SetupRunner:
             own = "".join(f"{wheel.filename.partition('-')[0]}=={wheel.version}\n" for wheel in lock.wheels)
             for pins in dict.fromkeys([chosen.read_text() if chosen.exists() else "", ""]):
                 with self._workspace.folder() as folder:
-                    job = _setup_job(request, base, layer, own + pins, folder)
+                    job = _setup_job(request, base, layer, own + pins, folder, self._layout.downloads)
                     output = self._launcher.run(job, cancel).output
                 if output.exit_code == 0:
                     break
@@ -98,6 +110,8 @@ class SetupRunner:
                 installed = layer.venv.distributions().items()
                 chosen.write_text("".join(f"{name}=={version}\n" for name, version in installed))
             result = SetupResult(round=request.terms.setup_round, contents=_contents(layer))
+            if request.repro.project:
+                (layer.venv.site / "~project.pth").write_text(_INTO_THE_COPY.format(str(layer.folder)))
             (layer.root / "draft").write_text(result.model_dump_json())
             (layer.root / "draft").replace(layer.root / "done")
         self._pruner.make_room(disk_usage(layer.root))
@@ -121,14 +135,16 @@ def _hash(path: Path, root: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, folder: Path) -> Job:
+def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, folder: Path, cache: Path) -> Job:
     remove_tree(layer.root)
     layer.venv.finish()
     (layer.venv.site / "base.pth").write_text(f"import site; site.addsitedir({str(base.site)!r})\n")
     write_files(request.repro, request.repro.files, layer.folder)
     (folder / "constraints.txt").write_text(constraints)
     plain, secret = network_access(folder)
+    downloads = downloads_for(request.repro, cache, online=True)
     variables = {
+        **downloads.variables,
         "PIP_CONFIG_FILE": os.devnull,
         "PIP_CONSTRAINT": (folder / "constraints.txt").as_uri(),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
@@ -143,7 +159,7 @@ def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, 
         max(_PATIENCE, request.repro.timeout),
         Confinement(
             readable=(base.root, folder),
-            writable=(layer.root,),
+            writable=(layer.root, *downloads.writable),
             mounts=tuple((mount.source, mount.target) for mount in request.repro.mounts),
             secrets={**secret, **request.secrets},
             network=True,
@@ -156,4 +172,16 @@ def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, 
 
 def _setup_digest(request: RunRequest) -> str:
     repro = request.repro
-    return digest(repro.setup, dict(repro.files), dict(repro.env), *filter(None, [request.inputs]))
+    return digest(repro.setup, dict(repro.files), _variables_that_matter(repro), *filter(None, [request.inputs]))
+
+
+def _variables_that_matter(repro: Repro) -> dict[str, str]:
+    """Those that build tools read, or that `setup` or a file which it may run speaks of."""
+    commands = "\n".join(repro.setup).encode()
+    scripts = {stage.script for stage in repro.stages if stage.script and stage.script.encode() not in commands}
+    texts = [commands, *(content for name, content in repro.files.items() if name not in scripts)]
+    return {
+        name: value
+        for name, value in repro.env.items()
+        if _READ_BY_BUILD_TOOLS.search(name.upper()) or any(name.encode() in text for text in texts)
+    }

@@ -1,5 +1,6 @@
 """The job that runs one stage of a repro."""
 
+import shutil
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from bisector.envs.venv import Venv
 from bisector.machine import Accelerators
 from bisector.projects.torch.launch import torchrun_arguments
 from bisector.repro import Stage
+from bisector.runner.downloads import downloads_for
 from bisector.runner.launch import NOT_THE_REPRO, Job
 from bisector.runner.request import RunRequest, write_files
 from bisector.runner.runtimes import Confinement
@@ -24,20 +26,30 @@ class RunFolders:
     repro: Path
     patched: Path
     scratch: Path
+    downloads: Path  # shared by all runs
 
     @staticmethod
-    def make(root: Path, request: RunRequest) -> "RunFolders":
-        fixed = root / "fixed"
-        repro = write_files(request.repro, request.repro.files, fixed / "repro")
-        scratch = write_files(request.repro, request.repro.extra_files, root / "scratch")
-        return RunFolders(fixed, repro, fixed / "site-packages", scratch)
+    def make(root: Path, request: RunRequest, base: Venv, downloads: Path) -> "RunFolders":
+        fixed, scratch, layer = root / "fixed", root / "scratch", layer_of(request, base)
+        fixed.mkdir()
+        if request.repro.project is None:
+            repro = write_files(request.repro, request.repro.files, fixed / "repro")
+            write_files(request.repro, request.repro.extra_files, scratch)
+        elif layer and layer.result():  # installing a project leaves its extensions and version files in its folder
+            repro = shutil.copytree(layer.folder, scratch, symlinks=True)
+        else:
+            repro = write_files(request.repro, request.repro.files, scratch)
+        return RunFolders(fixed, repro, fixed / "site-packages", scratch, downloads)
 
 
 def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders, gpus: Accelerators) -> Job:
     repro = request.repro
     layer = layer_of(request, base)
     venv = layer.venv if layer else base
-    routes, secret_routes = network_access(folders.fixed) if repro.network else ({}, {})
+    # Outside a container the network is there anyway, and to withhold the way to it only makes downloads hang.
+    online = repro.network or not (base.interpreter.image or repro.offline or repro.untrusted)
+    routes, secret_routes = network_access(folders.fixed) if online else ({}, {})
+    downloads = downloads_for(repro, folders.downloads, online=online)
     loopback = "lo0" if base.interpreter.platform.system == "darwin" else "lo"
     variables = {
         "REPRO_DEVICE": request.device,
@@ -51,10 +63,14 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         "NCCL_SOCKET_IFNAME": loopback,
         **(NOT_THE_REPRO if stage.launcher == "torchrun" and stage.command is None else {}),
         **({"REPRO_SETUP_DIR": str(layer.folder)} if layer else {}),
+        **({"BISECT_PROJECT": str(folders.scratch)} if repro.project else {}),
+        # torchrun's default for a command that starts it, so that two runs can go side by side.
+        **({"PET_MASTER_PORT": str(_free_port())} if repro.project else {}),
+        **downloads.variables,
     }
     confinement = Confinement(
         readable=(base.root, folders.fixed, *([layer.root] if layer else [])),
-        writable=(folders.scratch,),
+        writable=(folders.scratch, *downloads.writable),
         mounts=tuple((mount.source, mount.target) for mount in repro.mounts),
         secrets={**secret_routes, **request.secrets},
         network=repro.network,
@@ -69,6 +85,7 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         str(folders.repro): "/repro",
         str(folders.scratch): "/scratch",
         **({str(layer.folder): "/setup"} if layer else {}),
+        **downloads.aliases,
     }
     return Job(
         base.interpreter,

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -69,7 +68,7 @@ class Torch:
         older, newer = history.releases_around(dates[0], dates[-1])
         is_fix = bool(repro.good and repro.good.date and repro.bad.date and repro.good.date > repro.bad.date)
         good, bad = (newer, older) if is_fix else (older, newer)
-        own = f"bisect run {shlex.quote(str(repro.path))} --good {good} --bad {bad}"
+        own = repro.call("run", f"--good {good} --bad {bad}")
         commands = [
             ("bisect run repros/parameter_state.yaml", "a real bug, over releases"),
             ("bisect replay ./replay", "an offline nightly history; it prints the command that bisects it"),

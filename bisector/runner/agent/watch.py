@@ -84,6 +84,9 @@ def _start() -> None:
     faulthandler.register(int(os.environ["BISECT_STACK_SIGNAL"]), stack)
     atexit.register(_record_imports, name)
     sys.meta_path.insert(0, _BuildFinder(name + ".origins"))
+    project = os.environ.get("BISECT_PROJECT")
+    if project:  # last, so that a project that is no package can import itself, and hides nothing else
+        sys.path += [folder for folder in (project, os.path.join(project, "src")) if os.path.isdir(folder)]
     if "BISECT_TRACE" in os.environ:
         __import__("bisect_trace").start(name + ".trace", is_launcher)
 

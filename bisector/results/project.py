@@ -1,0 +1,52 @@
+"""What is said of the user's own project: what was taken, and what differs from what the user has. Pure."""
+
+from contextlib import suppress
+
+from packaging.version import InvalidVersion, Version
+
+from bisector.envs.lock import Lock
+from bisector.report.text import counted, first_few
+from bisector.repro import Repro
+
+
+def project_summary(repro: Repro) -> str:
+    assert repro.project
+    project = repro.project
+    parts = [counted(len(repro.files), "file")]
+    if repro.requirements:
+        declared = f" from {first_few(project.declared_in)}" if project.declared_in else ""
+        versions = f", at the versions of {project.versions_from}" if project.versions_from else ""
+        parts.append(f"{counted(len(repro.requirements), 'requirement')}{declared}{versions}")
+    return f"The project in {project.root} has {' and '.join(parts)}."
+
+
+def note_on_files(repro: Repro) -> str | None:
+    if not (repro.project and repro.project.left_out):
+        return None
+    return (
+        f"Too large to copy for each run, and left out: {first_few(repro.project.left_out)}. If the command needs "
+        "one, move it out of the project and give its absolute path; for a container, list that under `mounts`."
+    )
+
+
+def note_on_versions(repro: Repro, lock: Lock) -> str | None:
+    """A version gives way where the build needs another, or where the index has none for this Python."""
+    if repro.project is None:
+        return None
+    wanted = {name: version for name, _, version in repro.held if version}
+    others = [
+        f"{name} {got} (not {wanted[name]})"
+        for name, got in lock.packages.items()
+        if name in wanted and "://" not in got and not _is_same(got, wanted[name])
+    ]
+    if repro.project.versions_from and not repro.python and lock.interpreter.version != repro.project.python:
+        others.insert(0, f"Python {lock.interpreter.version} (not {repro.project.python})")
+    if not others:
+        return None
+    return f"{lock.main.version} could not have all the project's versions. It has {first_few(others, 6)}."
+
+
+def _is_same(one: str, other: str) -> bool:
+    with suppress(InvalidVersion):
+        return Version(one.partition("+")[0]) == Version(other)
+    return one == other

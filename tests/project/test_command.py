@@ -1,0 +1,102 @@
+"""`-- COMMAND` in a project's folder, with the real command and stand-in builds."""
+
+import pytest
+import yaml
+
+from tests.support.projects import BACKEND, publish_pip, write_project, write_venv
+from tests.support.world import BUG
+
+# It stands for a model hub's client, and for a compiler.
+TRAIN = """
+import os, pathlib, hub, torch  # a trade secret
+model = pathlib.Path(os.environ["HF_HUB_CACHE"], "model")
+if not model.exists():
+    model.parent.mkdir(exist_ok=True)
+    model.write_text("weights")
+    print("downloaded the model")
+for folder in (os.environ["HOME"], os.environ["TMPDIR"], "."):
+    os.mkdir(os.path.join(folder, "kernels"))
+print("hub", hub.__version__)
+torch.work()
+"""
+
+
+@pytest.fixture
+def project(world):
+    for version in ("1.0", "2.0"):
+        world.package("hub", version)
+    world.release("2.6.0")
+    world.release("2.7.0", BUG)
+    world.root = write_project(world.root / "shop", {"requirements.txt": "torch==2.7.0\nhub", "train.py": TRAIN})
+    write_venv(world.root / ".venv", {"hub": "1.0", "torch": "2.7.0"})
+    world.variables |= {"VIRTUAL_ENV": None, "CONDA_PREFIX": None, "HF_TOKEN": None}
+    return world
+
+
+def search(world, *words, **variables):
+    options = ["--good", "2.6", "--bad", "2.7", "--depth", "release", "--confirm", 1, "--out", world.home / "out"]
+    return world.bisect("run", "--json", *options, *words, **variables)
+
+
+def logs(world):
+    return [path.read_text() for path in (world.home / "out/logs").glob("*/output.log")]
+
+
+def test_one_command_bisects_a_project_and_init_writes_the_same(project):
+    outcome = search(project, "--", "python", "train.py", "--json")
+    assert (outcome.code, outcome.boundary) == (0, ("2.6.0", "2.7.0"))
+    assert len(logs(project)) == 4 and all("hub 1.0" in log for log in logs(project))
+    assert "".join(logs(project)).count("downloaded the model") == 1
+    assert outcome.json["command"].endswith("-- python train.py --json")
+    assert outcome.json["notes"] == []
+    assert "hub==1.0" in outcome.json["after"]["install"]
+    post = project.bisect("post", "owner/repo", "--dry-run").out
+    assert "hub==1.0" in post and "a trade secret" not in post
+
+    assert project.bisect("init", ".").code == 0
+    written = (project.root / "repro.yaml").read_text()
+    assert yaml.safe_load(written) == {"project": ".", "command": "python train.py --json", "good": "2.6", "bad": "2.7"}
+    assert all(line in outcome.err for line in written.splitlines())
+    again = search(project, ".", "--include-source")
+    assert again.boundary == outcome.boundary and any(probe["cached"] for probe in again.json["probes"])
+    assert "a trade secret" in project.bisect("post", "owner/repo", "--dry-run").out
+
+
+def test_a_command_that_never_imports_the_build_does_not_pass(project):
+    outcome = project.bisect("try", "2.6", "--json", "--", "true")
+    assert outcome.code == 1 and "never imports torch" in outcome.json["probes"][0]["detail"]
+
+
+@pytest.mark.parametrize("runtime", ["local", pytest.param("docker", marks=pytest.mark.docker)])
+def test_a_package_is_installed_and_each_run_imports_its_own_copy(project, runtime, request):
+    publish_pip(project)
+    build = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n[project]\nname = "shop"'
+    main = "from shop import _version\ndef main():\n import train\n open(__file__ + '.out', 'x')\n print(__file__)"
+    write_project(project.root, {"pyproject.toml": build, "backend.py": BACKEND, "src/shop/__init__.py": main})
+    variables = request.getfixturevalue("engine").variables if runtime == "docker" else {}
+    outcome = project.bisect("try", "2.6", "--out", project.home / "out", "--", "shop-train", **variables)
+    assert outcome.code == 0, outcome.out + outcome.err
+    assert logs(project) == ["downloaded the model\nhub 1.0\n/scratch/src/shop/__init__.py\n"]
+    assert [path.name for path in (project.root / "src/shop").iterdir()] == ["__init__.py"]
+
+
+def test_the_local_runtime_passes_on_the_way_to_the_network_unless_told_not_to(world):
+    world.release("2.6.0")
+    script = "import os, torch\nprint(os.environ.get('https_proxy'), os.environ.get('HF_HUB_OFFLINE'))"
+    proxy, out = "http://127.0.0.1:9", world.home / "out"
+    plain = world.bisect("try", world.repro(script), "2.6", "--out", out, https_proxy=proxy)
+    assert logs(world) == [f"{proxy} None\n"]
+    closed = world.bisect("try", world.repro(script, network=False), "2.6", "--fresh", "--out", out, https_proxy=proxy)
+    assert "None 1\n" in logs(world)
+    assert plain.code == closed.code == 0
+
+
+def test_setup_runs_again_only_for_a_variable_that_it_can_read(world):
+    world.release("2.6.0")
+    world.package("pip", "24.0")
+    tally = world.root / "tally"
+    for seed, size in [(1, 1), (2, 1), (2, 2)]:
+        script = "import os, torch\nos.environ['SEED']"
+        repro = world.repro(script, setup=[f"echo $SIZE >> {tally}"], env={"SEED": seed, "SIZE": size})
+        assert world.bisect("try", repro, "2.6").code == 0
+    assert tally.read_text().split() == ["1", "2"]
