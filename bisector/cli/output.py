@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from bisector.model.redaction import without_credentials
-from bisector.report.text import clean, in_columns
+from bisector.report.terminal import TextWriter
+from bisector.report.text import clean, in_columns, wrap_prose
 
 
 @contextmanager
@@ -29,7 +30,7 @@ def print_text(text: str) -> None:
 
 
 def print_to_stderr(text: str) -> None:
-    _print(without_credentials(text), sys.stderr)
+    _print(wrap_prose(without_credentials(text), TextWriter.suiting(sys.stderr).width), sys.stderr)
 
 
 def print_json(document: object) -> None:

@@ -46,6 +46,7 @@ class Probed:
     verdict: Verdict
     seconds: float
     detail: str | None = None
+    is_judged: bool = True  # False for a metric's value while it is not yet known what is too slow
 
 
 Event = Note | Window | Step | Transfer | Probed

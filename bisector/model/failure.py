@@ -31,7 +31,10 @@ class Failure(BaseModel):
     @property
     def headline(self) -> str:
         """One line for tables and titles."""
-        first = next((line.strip() for line in self.message.splitlines() if line.strip()), "")
+        first, *rest = [line.strip() for line in self.message.splitlines() if line.strip()] or [""]
+        # Dynamo's first line names only the kind of trouble.
+        if explanation := next((line for line in rest[:3] if line.startswith("Explanation:")), None):
+            first = f"{first.removesuffix('.')}. {explanation}"
         text = f"{self.type}: {first}" if first and first != self.type else self.type
         return text if len(text) <= 200 else text[:199] + "…"
 

@@ -43,6 +43,11 @@ class Criterion:
     def value(self, observation: Observation) -> float | None:
         return observation.metrics.get(self.metric.name) if self.metric and observation.outcome == "passed" else None
 
+    def can_judge(self, observation: Observation) -> bool:
+        """A metric's value is neither good nor bad until a threshold or the search divides them."""
+        is_undivided = self.metric is not None and self.metric.threshold is None and self.cut is None
+        return not is_undivided or self.value(observation) is None
+
     def detail(self, observation: Observation) -> str | None:
         failure = self.sought_in(observation) or next(iter(observation.failures), None)
         if observation.outcome != "passed":

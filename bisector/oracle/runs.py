@@ -177,8 +177,14 @@ class TrustedRuns:
         self.of(run.candidate).append(run)
         if observation.is_in_doubt and self._verdict(run) != "unusable":
             self._runner.set_reusable(run, True)
-        detail = self._criterion().detail(observation)
-        self._notes.listener(Probed(run.candidate.label, self._verdict(run), observation.seconds, detail))
+        criterion = self._criterion()
+        said = (
+            self._verdict(run),
+            observation.seconds,
+            criterion.detail(observation),
+            criterion.can_judge(observation),
+        )
+        self._notes.listener(Probed(run.candidate.label, *said))
         self._drop_short_timeouts(run.candidate)
         return run
 

@@ -64,6 +64,7 @@ class Section:
     title: str  # empty for the opening
     blocks: Sequence[Block]
     weight: int = 1  # its share of the room when a post must be shortened
+    folded: bool = False  # evidence, which a reader opens when they want it
 
 
 def line(*parts: str | Span) -> Line:

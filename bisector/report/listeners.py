@@ -37,7 +37,8 @@ def describe_window(window: Window) -> str:
 def describe_probe(probe: Probed) -> tuple[str, str, str]:
     """The line for a finished run, split round its verdict."""
     detail = f"  {clip(one_line(probe.detail), 160)}" if probe.detail else ""
-    return f"  {one_line(probe.label)}: ", VERDICT_WORDS[probe.verdict], f" in {format_duration(probe.seconds)}{detail}"
+    verdict = VERDICT_WORDS[probe.verdict] if probe.is_judged else "measured"
+    return f"  {one_line(probe.label)}: ", verdict, f" in {format_duration(probe.seconds)}{detail}"
 
 
 def describe_amount(transfer: Transfer) -> str:

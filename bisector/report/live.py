@@ -16,7 +16,7 @@ from bisector.model.observation import Verdict
 from bisector.model.units import format_duration
 from bisector.report.listeners import describe_amount, describe_probe, describe_window
 from bisector.report.terminal import VERDICT_COLOURS
-from bisector.report.text import clean, one_line
+from bisector.report.text import clean, one_line, wrap, wrap_prose
 
 # Weightiest first: a cell that stands for several builds shows the first of these that any of them has.
 _MARKS: dict[Verdict, str] = {"fail": "x", "other_failure": "!", "pass": "o", "unusable": "?"}
@@ -56,7 +56,7 @@ class LiveView:
     def _apply(self, event: Event) -> Text | None:
         match event:
             case Note():
-                return Text(clean(event.text))
+                return Text(wrap_prose(clean(event.text), self._console.width))
             case Probed():
                 return self._probed(event)
             case Window():
@@ -72,9 +72,14 @@ class LiveView:
         return None
 
     def _probed(self, probe: Probed) -> Text:
-        self._verdicts.setdefault(probe.label, set()).add(probe.verdict)
         label, verdict, rest = describe_probe(probe)
-        return Text.assemble(label, (verdict, VERDICT_COLOURS[probe.verdict]), (rest, "dim"))
+        if probe.is_judged:
+            self._verdicts.setdefault(probe.label, set()).add(probe.verdict)
+        text = Text(wrap(label + verdict + rest, self._console.width, "    "))
+        if text.plain.startswith(label + verdict):
+            text.stylize(VERDICT_COLOURS[probe.verdict] if probe.is_judged else "", len(label), len(label + verdict))
+            text.stylize("dim", len(label + verdict))
+        return text
 
     def _search(self, window: Window) -> tuple[Text, ...]:
         count = len(window.labels)

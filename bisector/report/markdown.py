@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from bisector.github import defuse_markers
 from bisector.report.document import Block, Bullets, Code, LabelledRows, Line, Paragraph, Section, Table, line, shorten
-from bisector.report.text import clean
+from bisector.report.text import clean, one_line
 
 # GitHub finds mentions, references and links after it has undone backslashes, so only a code span stops them.
 _LIVE_WORD = re.compile(r"[@`]|#\d|(?i:gh-\d|www\.)|://|<\S|:[\w+-]+:")
@@ -80,8 +80,19 @@ def _join(texts: Sequence[str]) -> str:
 
 
 def _section(section: Section) -> str:
-    head = [f"### {inline(line(section.title))}"] if section.title else []
-    return defuse_markers(clean("\n\n".join([*head, *map(_block, section.blocks)])))
+    body = "\n\n".join(map(_block, section.blocks))
+    if section.folded:
+        body = _folded(section.title, body)
+    elif section.title:
+        body = f"### {inline(line(section.title))}\n\n{body}"
+    return defuse_markers(clean(body))
+
+
+def _folded(summary: str, body: str) -> str:
+    # GitHub finds mentions and references between HTML tags too.
+    words = ((word, html.escape(word)) for word in one_line(summary).split(" "))
+    text = " ".join(f"<code>{escaped}</code>" if _LIVE_WORD.search(word) else escaped for word, escaped in words)
+    return f"<details><summary>{text}</summary>\n\n{body}\n\n</details>"
 
 
 def _block(block: Block) -> str:
@@ -103,5 +114,5 @@ def _block(block: Block) -> str:
 def _code(block: Code) -> str:
     code = fenced(block.text, block.language)
     if block.folded:
-        return f"<details><summary>{html.escape(block.caption)}</summary>\n\n{code}\n\n</details>"
+        return _folded(block.caption, code)
     return f"{inline(line(block.caption))}\n\n{code}" if block.caption else code

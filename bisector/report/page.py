@@ -1,9 +1,11 @@
-"""The shell of every HTML page: one file, no script, nothing fetched, all values escaped."""
+"""The shell of every HTML page: one file, nothing fetched, all values escaped, and no script but the copy buttons'."""
 
+import base64
+import hashlib
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import jinja2
@@ -18,12 +20,13 @@ from bisector.report.text import clean, cut_middle, natural_order
 # Verdicts differ in shape as well as in colour.
 SYMBOLS: dict[Verdict, str] = {"pass": "✓", "fail": "✗", "other_failure": "!", "unusable": "?"}
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 def page_environment(*folders: Path) -> jinja2.Environment:
     """Templates from `folders`, which may extend "page.html" and import "blocks.html" and "plot.html"."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([*folders, Path(__file__).with_name("templates")]),
+        loader=jinja2.FileSystemLoader([*folders, _TEMPLATES]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_finalize,
@@ -31,6 +34,9 @@ def page_environment(*folders: Path) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(SYMBOLS=SYMBOLS, VERDICT_WORDS=VERDICT_WORDS, DIFF_CLASSES=_DIFF_CLASSES)
+    script = (_TEMPLATES / "copy.js").read_text()
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals.update(SCRIPT=Markup(script), SCRIPT_HASH=script_hash)
     environment.filters["kind"] = lambda block: type(block).__name__
     return environment
 
@@ -103,6 +109,10 @@ class TimelineCell:
 
 def result_page(result: Result, folder: Path | None) -> str:
     opening, *sections = outline(result)
+    if result.status == "found" and result.after:  # the heading says the same, so the sentence can wait
+        verdict, *facts = opening.blocks
+        opening = replace(opening, blocks=facts)
+        sections = [replace(s, blocks=[verdict, *s.blocks]) if s.title == "Builds" else s for s in sections]
     stops = _timeline(result)
     samples = [PlotPoint(row.version, row.metric, row.verdict) for row in result.probes if row.metric is not None]
     logs = embedded_logs(result, folder)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,16 +25,18 @@ from bisector.report.document import (
     mono,
 )
 from bisector.report.outline import (
+    boundary_rows,
     cause_section,
     changed_functions_section,
+    context_rows,
     effort,
-    failure_line,
+    next_steps_section,
     notes_section,
     obstacles_section,
     opening,
     suspects_section,
 )
-from bisector.report.text import clean, in_columns, one_line
+from bisector.report.text import clean, in_columns, one_line, wrap
 
 VERDICT_COLOURS: dict[Verdict, str] = {"pass": "green", "fail": "red", "other_failure": "magenta", "unusable": "yellow"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -46,13 +47,8 @@ _SUMMARY_ROWS = 5
 
 def print_result(result: Result, folder: Path | None) -> None:
     """Print the short form of the result on standard output."""
-    on_screen = is_terminal(sys.stdout)
-    writer = TextWriter(
-        width=min(shutil.get_terminal_size().columns, 120) if on_screen else None,
-        colour=on_screen and not os.environ.get("NO_COLOR"),
-    )
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(writer.write(_summary(result, folder)).encode(encoding, "replace").decode(encoding))
+    text, encoding = TextWriter.suiting(sys.stdout).write(_summary(result, folder)), sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
     sys.stdout.flush()
 
 
@@ -61,16 +57,16 @@ def is_terminal(stream: object) -> bool:
 
 
 def _summary(result: Result, folder: Path | None) -> list[Section]:
-    failure = [("Failure", failure_line(result.failure))] if result.failure else []
-    closing = [("Work", line(effort(result)))] if result.probes else []
+    closing = [*context_rows(result), *([("Work", line(effort(result)))] if result.probes else [])]
     if folder:
         closing += [
             ("Report", line(mono(str(folder / "report.md")))),
             ("Page", line(mono(str(folder / "report.html")))),
         ]
     sections = [
-        opening(result, *failure),
-        cause_section(result),
+        opening(result, *boundary_rows(result)),
+        cause_section(result, can_fold=False),
+        next_steps_section(result),
         changed_functions_section(result, diffs=False),
         suspects_section(result),
         obstacles_section(result, tracebacks=False),
@@ -95,6 +91,12 @@ def _brief(block: Block) -> Block:
 class TextWriter:
     width: int | None = None  # None leaves lines whole, for files and pipes
     colour: bool = False
+
+    @staticmethod
+    def suiting(stream: object) -> "TextWriter":
+        if not is_terminal(stream):
+            return TextWriter()
+        return TextWriter(min(shutil.get_terminal_size().columns, 120), colour=not os.environ.get("NO_COLOR"))
 
     def write(self, sections: Sequence[Section]) -> str:
         return "\n\n".join(map(self._section, sections)) + "\n"
@@ -127,16 +129,7 @@ class TextWriter:
             yield self._style(f"{indent}{_INDENT}{text}".rstrip(), colour)
 
     def _wrap(self, lead: str, spans: Line) -> str:
-        if self.width is None:
-            return lead + _plain(spans)
-        return textwrap.fill(
-            _plain(spans),
-            self.width,
-            initial_indent=lead,
-            subsequent_indent=" " * len(lead),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+        return wrap(lead + _plain(spans), self.width, " " * len(lead))
 
     def _style(self, text: str, colour: str | None = None, *, bold: bool = False) -> str:
         return click.style(text, fg=colour, bold=bold or None) if self.colour and (colour or bold) else text

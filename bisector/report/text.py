@@ -1,6 +1,7 @@
 """Make text from logs, issues and indexes harmless, whatever it is then written into."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)")
@@ -32,6 +33,18 @@ def cut_middle(text: str, size: int) -> str:
     head, tail = text[: size // 3], text[len(text) - size * 2 // 3 :]
     head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
     return f"{head}\n[... {len(text) - len(head) - len(tail):,} characters left out ...]\n{tail}"
+
+
+def wrap(text: str, width: int | None, indent: str = "") -> str:
+    """Between words only, so that a URL, a path or a version can still be copied. None leaves the text whole."""
+    if width is None:
+        return text
+    return textwrap.fill(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def wrap_prose(text: str, width: int | None) -> str:
+    """Indented lines are commands, and stay whole."""
+    return "\n".join(row if row.startswith(" ") else wrap(row, width) for row in text.split("\n"))
 
 
 def web_url(url: str | None) -> str | None:

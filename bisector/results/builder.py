@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from bisector.model.build import Build
 from bisector.model.errors import MachineError
 from bisector.model.events import Notes
 from bisector.model.failure import Failure
+from bisector.model.observation import Run
 from bisector.model.redaction import Redactor
 from bisector.model.result import WORKAROUND_FILE, Boundary, BuildRef, MetricChange, ProbeRow, Result
 from bisector.model.settings import Settings
@@ -43,7 +45,7 @@ class ResultBuilder:
         self._finding: Finding | None = None
         self._on_the_runs: list[str] = []
         self._workaround: bytes | None = None
-        self._logs: dict[int, dict[str, str]] = {}
+        self._logs: dict[tuple[str, int], dict[str, str]] = {}  # by a run's number in the report, and its id
         self._mixtures: list[ProbeRow] = []
         self._blame: str | None = None  # said before the verdict
         self._verdict: str | None = None  # said in place of the usual one
@@ -103,16 +105,22 @@ class ResultBuilder:
 
     def take_runs(self, oracle: Oracle) -> None:
         runs, criterion = oracle.all_runs(), oracle.criterion
-        for run in runs:
-            if run.id not in self._logs:
-                self._logs[run.id] = write_logs(run, self.folder)
-        rows = [(run.candidate.experiment, probe_row(run, criterion, self._logs[run.id])) for run in runs]
+        probes, experiments = ([run for run in runs if bool(run.candidate.experiment) is it] for it in (False, True))
+        numbered = {(f"probe-{at}", run.id): run for at, run in enumerate(probes, 1)}
+        numbered |= {(f"experiment-{at}", run.id): run for at, run in enumerate(experiments, len(self._mixtures) + 1)}
+        self._write_logs(numbered)
+        rows = [probe_row(run, criterion, self._logs[key]) for key, run in numbered.items()]
         self._on_the_runs = notes_on_runs(runs, self._repro.timeout)
         self._on_the_runs += _notes_on(self._finding, oracle, self._result.failure) if self._finding else []
-        self.update(
-            probes=[row for experiment, row in rows if not experiment],
-            experiments=[*self._mixtures, *(row for experiment, row in rows if experiment)],
-        )
+        self.update(probes=rows[: len(probes)], experiments=[*self._mixtures, *rows[len(probes) :]])
+
+    def _write_logs(self, numbered: dict[tuple[str, int], Run]) -> None:
+        """A run's number changes when an earlier one turns up or is withdrawn, and its logs move with it."""
+        for key in self._logs.keys() - numbered.keys():
+            if (logs := self._logs.pop(key)) and all(row.logs != logs for row in self._mixtures):
+                shutil.rmtree((self.folder / next(iter(logs.values()))).parent, ignore_errors=True)
+        for key in numbered.keys() - self._logs.keys():
+            self._logs[key] = write_logs(numbered[key], self.folder, key[0])
 
     def stopped(self, error: MachineError) -> None:
         if self._result.status != "environment":

@@ -12,10 +12,10 @@ from bisector.oracle import Criterion, Finding, Oracle
 from bisector.report.text import counted
 
 
-def write_logs(run: Run, folder: Path) -> dict[str, str]:
-    """Returns each log's path below `folder`."""
+def write_logs(run: Run, folder: Path, number: str | None = None) -> dict[str, str]:
+    """Returns each log's path below `folder`. `number` is what a report calls the run, such as "probe-3"."""
     name = re.sub(r"[^\w.+-]+", "_", run.candidate.label)[:100]
-    paths = {log: f"logs/{run.id}-{name}/{log}.log" for log in run.observation.logs}
+    paths = {log: f"logs/{number or run.id}-{name}/{log}.log" for log in run.observation.logs}
     for log, path in paths.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(run.observation.logs[log], encoding="utf-8", errors="replace")

@@ -43,7 +43,7 @@ def test_a_replay_says_so(format):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"direction": "fix"}, [f"Last bad      {nightly(13)}", f"First good    {nightly(14)}"]),
+        ({"direction": "fix"}, [f"Last bad          {nightly(13)}", f"First good        {nightly(14)}"]),
         ({"status": "range", "untestable": ["1.2"]}, ["Last known good", "First known bad", "Untestable"]),
         ({"confidence": 0.99999}, ["99.9%"]),
         ({"culprit": None, "suspects": [SUSPECT]}, ["None of these is proven", "touches the traceback"]),
@@ -113,7 +113,7 @@ def test_the_summary_is_short_and_suits_the_terminal(monkeypatch, tmp_path, no_c
     text = screen.buffer.getvalue().decode()
     assert ("\x1b[" in text) == (not no_color)
     assert all(words in text for words in ("caf?", "470 more lines", "35 more", str(tmp_path / "report.md")))
-    assert len(text.splitlines()) < 70
+    assert len(text.splitlines()) < 72
 
 
 def test_importing_loads_no_display_library():

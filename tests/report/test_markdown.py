@@ -38,7 +38,7 @@ def inline_tokens(markdown):
 @example("".join(PIECES))
 def test_borrowed_text_stays_text(text):
     report = render(saturated(f"{text}x"), "markdown")
-    assert structure(report) == structure(render(saturated("two\nlines" if "\n" in text else "x"), "markdown"))
+    assert structure(report) == structure(render(saturated("x\n" * text.count("\n") + "x"), "markdown"))
     tokens = inline_tokens(report)
     assert {token.type for token in tokens} <= {"text", "code_inline", "strong_open", "strong_close"}
     assert not any(re.search(r"@|#\d|GH-\d|://", token.content) for token in tokens if token.type == "text")
@@ -61,7 +61,7 @@ def test_a_long_report_is_shortened_section_by_section(limit):
     text = to_markdown(outline(huge), limit)
     assert limit / 2 < len(text) <= limit
     fences = [token.content for token in PARSER.parse(text) if token.type == "fence"]
-    assert fences[1].startswith("TOP\n") and fences[1].endswith("END\n")
+    assert [text.endswith("END\n") for text in fences if text.startswith("TOP\n")] == [True]
     assert fences[0].startswith("+first") and fences[-1] == huge.command + "\n"
     assert huge.message in text
     assert inline_tokens(text)[-1].content == " has all of it."

@@ -4,8 +4,8 @@ import pytest
 
 from bisector.report import render, write_reports
 from bisector.report.page import BOTTOM, TOP, PlotPoint, metric_plot
-from tests.support.browser import chromium, visit
-from tests.support.results import ERROR, found, nightly, saturated, write_logs
+from tests.support.browser import chromium, is_on_screen, visit
+from tests.support.results import ERROR, found, nightly, saturated, wordy, write_logs
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +26,11 @@ def test_a_reader_goes_from_the_timeline_to_each_ranks_log(browser, tmp_path):
         row.metric = 18 if row.verdict == "fail" else 12
     write_logs(result, tmp_path)
     with visit(browser, published(result, tmp_path)) as page:
+        assert not page.is_visible(".timeline")
+        for evidence in ("timeline", "traceback"):
+            page.click(f"#{evidence} > summary")
         assert "✓ pass" in page.inner_text(".timeline .before") and "✗ fail" in page.inner_text(".timeline .after")
-        assert ERROR in page.inner_text("#failure pre")
+        assert ERROR in page.inner_text("#traceback pre")
         assert "_get_obj_state" in page.inner_text("#cause pre")
         heights = [page.locator(f".point.{verdict}").first.bounding_box()["y"] for verdict in ("fail", "pass")]
         assert heights[0] < heights[1]
@@ -38,11 +41,28 @@ def test_a_reader_goes_from_the_timeline_to_each_ranks_log(browser, tmp_path):
 
 
 @pytest.mark.browser
+@pytest.mark.parametrize("width", [390, 1280])
 @pytest.mark.parametrize(("scheme", "background"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(17, 20, 24)")])
-def test_it_follows_the_colour_scheme_and_fits_a_phone(browser, tmp_path, scheme, background):
-    with visit(browser, published(found(tag="cpu.replay"), tmp_path), scheme, width=375) as page:
+def test_the_first_screen_has_the_failure_the_pr_the_lines_and_the_commands(
+    browser, tmp_path, scheme, background, width
+):
+    with visit(browser, published(wordy(), tmp_path), scheme, width) as page:
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == background
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert "PR 123: Pickle" in page.inner_text("h1")
+        parts = (f".card code:has-text('{ERROR}')", "a[href$='/pull/123']", "pre .added", "#reproduce pre.sh")
+        assert [part for part in parts if not is_on_screen(page, part)] == []
+        assert page.locator(".evidence[open]").count() == 0
+
+
+@pytest.mark.browser
+def test_the_copy_button_copies_the_commands(browser, tmp_path):
+    with visit(browser, published(found(), tmp_path)) as page:
+        page.locator("#reproduce .copy").first.click()
+        page.evaluate("document.body.append(document.createElement('textarea'))")
+        page.press("textarea", "Control+v")
+        assert page.input_value("textarea") == page.locator("#reproduce pre").first.text_content()
+        assert f"pip install torch=={nightly(14)}\ntorchrun" in page.input_value("textarea")
 
 
 @pytest.mark.browser
@@ -51,7 +71,7 @@ def test_borrowed_text_stays_text(browser, tmp_path, text):
     (tmp_path / "log.txt").write_text(text)
     with visit(browser, published(saturated(text), tmp_path)) as page:
         assert page.locator("img, script, [onerror], a[href]:not([href^='#'])").count() == 0
-        assert page.text_content("#probe-1 pre") == page.text_content("#failure pre") == text
+        assert page.text_content("#probe-1 pre") == page.text_content("#traceback pre") == text
 
 
 def test_embedded_logs_are_bounded_and_the_boundary_comes_first(tmp_path):

@@ -54,8 +54,9 @@ def test_a_reader_goes_from_the_grid_to_a_ranks_log_in_a_published_copy(team, si
                 saving.get_by_text("saving").click()
                 assert "fixed in" in page.inner_text("#findings")
                 page.locator("#history").get_by_text("▼").first.click()
-                assert "_rebuild_tensor" in page.inner_text("#failure")
+                assert "_rebuild_tensor" in page.text_content("#traceback")
                 page.locator("#logs summary").first.click()
+                page.locator("#logs details summary").first.click()
                 assert "rank1 began" in page.inner_text("#logs")
         assert len(backgrounds) == 2
 

@@ -33,3 +33,13 @@ def visit(browser, place, scheme="light", width=1100):
         assert not trouble
     finally:
         page.close()
+
+
+def is_on_screen(page, selector):
+    """Whether the first line of the first match can be seen without scrolling anything."""
+    return page.locator(selector).first.evaluate(
+        """element => {
+            const box = element.getClientRects()[0];
+            return !!box && element.contains(document.elementFromPoint(box.left + 4, box.top + 10));
+        }"""
+    )

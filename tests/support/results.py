@@ -2,7 +2,7 @@
 
 import datetime as dt
 
-from bisector.model.result import Result
+from bisector.model.result import FunctionRef, Result
 
 DIFF = """\
 --- a/torch/nn/parameter.py
@@ -84,6 +84,27 @@ def found(tag="cpu", **changes):
         "seconds": 83,
     }
     return Result.model_validate(fields | changes)
+
+
+LONG_NAME = "fsdp2_mixed_precision_activation_checkpointing_resharding_after_forward"
+
+
+def wordy(**changes):
+    """With names, addresses and sentences as long as real ones."""
+    result = found(tag="cu126", **changes)
+    result.repro.name = LONG_NAME
+    result.culprit.title = "Pickle a parameter's Python attributes, so that subclasses survive torch.save (#123)"
+    result.culprit.url = f"https://git.example/pytorch/pytorch/commit/{result.culprit.commit}"
+    result.cause.functions = [FunctionRef(file="torch/nn/parameter.py", name="Parameter.__reduce_ex__")]
+    old, new = result.before.version, result.after.version
+    result.cause.summary = (
+        f"With the Python of commit {result.culprit.commit[:12]} the repro behaves as on {new}, and with its parent's "
+        f"as on {old}, both on the binaries of {old}."
+    )
+    for build in (result.before, result.after):
+        index = "https://wheels.example/whl/nightly/cu126"
+        build.install = f"pip install {index}/torch-{build.version}-cp311-cp311-linux_x86_64.whl --index-url {index}"
+    return result
 
 
 def saturated(text):

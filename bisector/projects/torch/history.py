@@ -75,7 +75,8 @@ def _base_starts(until: dt.date) -> list[tuple[str, dt.date]]:
 
 
 def releases_around(first: dt.date, last: dt.date) -> tuple[str, str]:
-    """A release that was cut before the first day, and one that was or will be cut after the last."""
-    starts = [(base, start) for base, start in _base_starts(last + _CADENCE) if base != "1.14.0"]  # never released
+    """A release that was cut before the first day, and one that was cut after the last. Both are known to exist."""
+    starts = [(base, dt.date.fromisoformat(start)) for base, start in _BASES if base != "1.14.0"]  # never released
     begun = [base for base, start in starts if start <= first]
-    return begun[-2] if len(begun) > 1 else "1.4.0", [starts[0][0], *(b for b, start in starts if start <= last)][-1]
+    newer = [starts[0][0], *(base for base, start in starts if start <= last)][-1]
+    return begun[-2] if len(begun) > 1 else "1.4.0", "latest" if newer == starts[-1][0] else newer
