@@ -34,13 +34,19 @@ def blame_sentence(upgrade: Upgrade, blame: Blame) -> str | None:
         sentence = f"This move brings the failure: {first}."
     if group := sorted(blame.failing - blame.passing - {blame.needed[0]}):
         sentence += f" {blame.needed[0]} moves only together with {first_few(group, 5)}, where the cause may lie too."
+    if blame.held_back == "fail":
+        sentence += f" It is not the only one: {bad} fails the same way with that move undone."
     return sentence
 
 
 def blame_notes(upgrade: Upgrade, blame: Blame) -> list[str]:
     held = first_few([upgrade.describe(name) for name in sorted(blame.passing)], 8)
     rest = f"The other packages are held as in {upgrade.names[0]}"
-    return [f"{rest}, but for these moves: {held}." if held else f"{rest}."] if blame.needed else []
+    notes = [f"{rest}, but for these moves: {held}." if held else f"{rest}."] if blame.needed else []
+    if outcome := {"pass": "passes", "other_failure": "fails in another way"}.get(blame.held_back or ""):
+        undone = sorted({*upgrade.moves.names} - upgrade.moves.without(blame.needed[0], upgrade.moves.names))
+        notes.append(f"With only {first_few(undone, 5)} as in {upgrade.names[0]}, {upgrade.names[1]} {outcome}.")
+    return notes
 
 
 def blame_fields(upgrade: Upgrade, blame: Blame) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -9,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from bisector.model.build import Candidate
 from bisector.model.errors import CancelledError
+from bisector.model.observation import Verdict
 from bisector.oracle import Finding, Oracle, Timeline, bisect, reduce
 
 PYTHON = "python"  # moves as a package does
@@ -26,6 +28,7 @@ class Moves:
         self.names = sorted(name for name in {*good, *bad} if good.get(name) != bad.get(name))
         self._takes_along: dict[str, set[str]] = {name: set() for name in self.names}
         self._constrained: set[tuple[str, str]] = set()
+        self._demands: set[tuple[str, str]] = set()  # those that a bad version makes
         for own, other in ((bad, good), (good, bad)):
             for name in filter(own.__contains__, self.names):
                 for wanted in requires(name, own[name]):
@@ -35,6 +38,14 @@ class Moves:
                         first, second = (name, needed) if own is bad else (needed, name)
                         self._takes_along[first].add(second)
                         self._constrained.add((name, needed))
+                        self._demands.update([(name, needed)] * (own is bad))
+
+    def is_demanded(self, name: str, *, by: str) -> bool:
+        return (by, name) in self._demands
+
+    def without(self, name: str, moved: Iterable[str]) -> frozenset[str]:
+        """These, less that one and those that would take it along."""
+        return frozenset(each for each in moved if name not in self.installable([each]))
 
     def installable(self, names: Iterable[str]) -> frozenset[str]:
         """These, and those that must move with them."""
@@ -75,6 +86,7 @@ class Blame:
     passing: frozenset[str] = frozenset()  # as `failing`, but for the first one's group
     failing: frozenset[str] = frozenset()
     is_minimal: bool = True
+    held_back: Verdict | None = None  # of the bad environment with only the first one's group as it was
 
 
 def find_blame(oracle: Oracle, moves: Moves, mixture: Callable[[frozenset[str]], Candidate]) -> Blame:
@@ -94,16 +106,25 @@ def find_blame(oracle: Oracle, moves: Moves, mixture: Callable[[frozenset[str]],
             return Blame(finding)
         has_checked_ends = True
         groups = moves.groups(_likeliest_first(moves.names, oracle, (good, bad)))
-        for _ in range(2):  # a confirmation that fails has shown a flaky bug, and then each verdict takes more runs
+        for is_last in (False, True):  # once the bug has shown itself flaky, each verdict takes more runs
             kept, is_minimal = reduce(groups, flips, _MIXTURES)
             needed = sorted(kept, key=lambda name: not moves.has_both_versions(name))
             failing = moves.installable(needed)
-            passing = frozenset(name for name in failing if needed[0] not in moves.installable([name]))
+            passing = moves.without(needed[0], failing)
             finding = bisect(oracle, Timeline([mixture(passing), mixture(failing)]), "regression")
             if finding.reason == "budget":
                 raise CancelledError
-            if finding.status == "found":
-                return Blame(finding, tuple(needed), passing, failing, is_minimal)
+            if finding.status != "found":
+                continue
+            # That each of the others is needed may rest on one lucky pass.
+            are_needed = all(
+                oracle.firm_verdict(mixture(moves.without(name, failing))) != "fail" for name in needed[1:]
+            )
+            if are_needed or is_last:
+                blame = Blame(finding, tuple(needed), passing, failing, is_minimal and are_needed)
+                with suppress(CancelledError):  # rule 11: another move may bring the same failure
+                    blame = replace(blame, held_back=oracle.verdict(mixture(moves.without(needed[0], moves.names))))
+                return blame
     except CancelledError:
         unchecked = replace(unexplained, status="inconclusive", reason="budget", span=None)
         return Blame(unexplained.as_range("budget") if has_checked_ends else unchecked)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 from packaging.requirements import Requirement
@@ -45,6 +45,8 @@ class Upgrade:
         same_name = self._paths[0].name == self._paths[1].name
         self.names = [str(path) if same_name else path.name for path in self._paths]
         self._build = cache(self._find_build)
+        words = re.findall(r"\w+", repr((repro.stages, repro.files)))
+        self._mentioned = {*map(canonicalize_name, words), *(name_of(Requirement(each)) for each in repro.requirements)}
         lists = self._read([repro.python or OWN_PYTHON] * 2)
         pythons = self._pythons(lists)
         lists = self._read([python or OWN_PYTHON for python in pythons])
@@ -97,6 +99,13 @@ class Upgrade:
             raise UsageError("they are two builds of one version")
         torch = {side.get("torch") for side in (passing, failing)}
         held = (passing | failing).keys() - {name, "torch", PYTHON}
+
+        def choices(other: str) -> tuple[str | None, str | None]:
+            """One that the bad version takes along stays until a release does, or an innocent release would fail."""
+            if self.moves.is_demanded(other, by=name) and other in passing:
+                return passing[other], failing.get(other)
+            return failing.get(other), passing.get(other)
+
         return replace(
             self.repro,
             package=name,
@@ -106,13 +115,13 @@ class Upgrade:
             variant=self.repro.variant or (_spec("torch", failing["torch"]).variant if "torch" in failing else None),
             torch=None if name == "torch" or len(torch) > 1 else _held_torch(torch.pop()),
             requirements=tuple(line for line in self.repro.requirements if name_of(Requirement(line)) != name),
-            held=tuple((each, failing.get(each), passing.get(each)) for each in sorted(held)),
+            held=tuple((each, *choices(each)) for each in sorted(held)),
         )
 
     def _read(self, pythons: Sequence[str]) -> list[PackageList]:
         platform = self._resources.executor.platform()
         markers = [marker_values(python, f"{python}.99", platform) for python in pythons]  # of its newest patch
-        return list(map(read_packages, self._paths, markers))
+        return list(map(partial(read_packages, used=self._mentioned), self._paths, markers))
 
     def _pythons(self, lists: Sequence[PackageList]) -> list[str | None]:
         """For each end. None leaves the choice to the wheels."""
@@ -137,7 +146,7 @@ class Upgrade:
         self, lists: Sequence[PackageList], python: str | None, locate: Locate
     ) -> tuple[Repro, Build, Finder]:
         good, bad = (each.versions for each in lists)
-        words = {canonicalize_name(word) for word in re.findall(r"\w+", repr((self._given.stages, self._given.files)))}
+        words = self._mentioned
         shared = sorted(good.keys() & bad.keys(), key=lambda name: (name not in words, good[name] != bad[name], name))
         version = good.get("torch") or bad.get("torch")
         torch = None if not version and any("torch" in each.loose for each in lists) else _held_torch(version)
@@ -182,6 +191,9 @@ class Upgrade:
     def _hold_what_has_no_version(self, lists: Sequence[PackageList], *sides: dict[str, str]) -> list[str]:
         """Returns the requirements that neither end pins."""
         loose = {name: line for each in lists for name, line in each.loose.items() if name not in each.versions}
+        # One that is editable at one end was not removed.
+        own = {canonicalize_name(name) for each in lists for name in each.own}
+        loose |= {name: name for name in own if (name in sides[0]) != (name in sides[1])}
         for name in loose:
             if version := next(filter(None, (side.get(name) for side in sides)), None):
                 for side in sides:
@@ -191,7 +203,10 @@ class Upgrade:
         return [line for name, line in loose.items() if name not in sides[0] and name != "torch"]
 
     def _note_what_is_left_out(self, lists: Sequence[PackageList]) -> None:
-        if own := sorted({name for each in lists for name in each.own}):
+        pinned = {name for each in lists for name in each.versions}
+        if extras := sorted({extra for each in lists for extra in each.extras}):
+            self._notes.add(f"These extras or groups are installed too, for the repro's sake: {first_few(extras, 5)}.")
+        if own := sorted({name for each in lists for name in each.own if canonicalize_name(name) not in pinned}):
             self._notes.add(
                 f"Editable and local projects are left out: {first_few(own, 5)}. If the repro needs one, name it "
                 "under `requirements` or `files`."

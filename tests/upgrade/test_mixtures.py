@@ -37,8 +37,22 @@ def test_one_of_200_at_any_position_is_named_in_15_runs_and_confirmed_in_5():
     for guilty in names:
         found, ran = blame(names, lambda moved, guilty=guilty: guilty in moved)
         assert found.needed == (guilty,)
+        assert set(names) - {guilty} in ran and found.held_back == "pass"
+        ran = ran if ran[-1] in (set(), {guilty}) else ran[:-1]  # the check with the move undone comes last
         assert all(moved in (set(), {guilty}) for moved in ran[-5:])
         assert len(ran) - 5 <= 15
+
+
+def test_rule_11_a_second_move_that_brings_the_same_failure_is_noticed():
+    found, _ = blame("abcdef", lambda moved: bool(moved & {"b", "e"}))
+    assert (len(found.needed), found.held_back) == (1, "fail")
+
+
+def test_a_lucky_pass_of_a_flaky_bug_does_not_make_an_innocent_package_needed():
+    for seed in range(40):
+        chance = random.Random(seed)
+        found, _ = blame("abcdefgh", lambda moved, chance=chance: "c" in moved and chance.random() < 0.6)
+        assert found.needed == ("c",), seed
 
 
 def test_only_mixtures_that_can_be_installed_are_run_and_a_package_is_not_blamed_for_what_it_takes_along():

@@ -163,3 +163,19 @@ def test_two_venvs_whose_python_did_it_through_the_python_api(world, monkeypatch
     result = bisector.run(repro, good=world.root / "old", bad=world.root / "new", confirm=1)
     assert (result.status, result.package) == ("found", "python"), result.message
     assert (result.before.version, result.after.version) == ("3.10", own)
+
+
+def test_a_package_that_became_editable_is_not_taken_for_removed(world):
+    publish(world, "base", ["1", "2"])
+    publish(world, "extra", ["1"])
+    outcome = search(world, "import base, extra", "base==1 extra==1", "base==2 -efile:///home/me/extra", "--dry-run")
+    assert [each["name"] for each in outcome.json["packages"]] == ["base"]
+    assert "No version is given for extra, so both ends get the same." in outcome.json["notes"]
+
+
+def test_a_release_that_allows_the_guilty_dependency_is_not_blamed_for_it(world):
+    publish(world, "words", ["1", "2"], "2")
+    publish(world, "models", ["1", "2", "3"], requires={"1": ["words<2"], "2": ["words"], "3": ["words>=2"]})
+    outcome = search(world, "import models, words\nwords.work()\n", "models==1 words==1", "models==3 words==2")
+    assert outcome.boundary == ("2", "3")
+    assert "2 and 3 ran with different versions of words" in " ".join(outcome.json["notes"])
