@@ -21,7 +21,7 @@ from bisector.report.text import first_few
 from bisector.repro import Repro
 from bisector.results.builder import ResultBuilder
 from bisector.results.by_hand import describe_repro, packages_beside, pip_line, text_of
-from bisector.results.project import note_on_files, note_on_versions, project_summary
+from bisector.results.project import advice_on_what_is_missing, note_on_files, note_on_versions, project_summary
 from bisector.results.upgrade import blame_fields, blame_notes, blame_sentence
 from bisector.runner.inputs import Inputs, local_requirements_digest
 from bisector.runner.local import LocalExecutor
@@ -346,6 +346,10 @@ class Bisection:
         for side in (finding.boundary or finding.ends) if repro.project else ():
             if (lock := self._environments.known(side)) and (note := note_on_versions(repro, lock)):
                 self._notes.keep([note])
+        if not finding.span:
+            runs = self.oracle.runs(finding.sides(finding.ends)[0])
+            failures = [failure for run in runs for failure in run.observation.failures]
+            self._notes.keep(filter(None, [advice_on_what_is_missing(repro, failures)]))
         if finding.boundary:
             holder = f"the boundary {self._repro.path} {self._repro.variant} {self._repro.python}"
             self._home.pruner.keep(holder, f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))

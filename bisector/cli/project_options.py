@@ -20,6 +20,8 @@ from bisector.repro.project.written import as_yaml, remember, remembered
 
 _WORDS = "bisector.command"
 
+show_output_option = click.option("--show-output", is_flag=True, help="Show what each run prints, as it prints it.")
+
 
 class TakesCommand(click.Command):
     """Keeps the words after `--` apart from the arguments."""

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from bisector import flow
 from bisector.cli.options import fresh_option, json_option, parsed, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_text, print_to_stderr, writing_to
 from bisector.cli.post_command import checked_client
-from bisector.cli.project_options import TakesCommand, read_repro
+from bisector.cli.project_options import TakesCommand, read_repro, show_output_option
 from bisector.flow import Bisection, Options
 from bisector.github import GitHub, PostTarget, parse_target
 from bisector.model.build import BuildSpec
@@ -23,11 +24,20 @@ from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
 from bisector.oracle import Confirmation
 from bisector.report import post_result, print_result, progress, render
+from bisector.report.heartbeat import progress_with_heartbeat
 from bisector.repro import Repro, parse_build_spec
 from bisector.runner.resources import open_resources
 from bisector.timelines.plan import make_plan
 
-_NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, "--fresh": 0}  # and their values
+_NOT_REPEATED = {
+    "--post": 1,
+    "--out": 1,
+    "--home": 1,
+    "--ray": 1,
+    "--json": 0,
+    "--fresh": 0,
+    "--show-output": 0,
+}  # and their values
 
 
 @click.command("run", cls=TakesCommand)
@@ -45,6 +55,7 @@ _NOT_REPEATED = {"--post": 1, "--out": 1, "--home": 1, "--ray": 1, "--json": 0, 
 @click.option("--prefetch/--no-prefetch", default=True, help="Fetch the next candidates during a run.")
 @click.option("--out", type=click.Path(file_okay=False, resolve_path=True, path_type=Path), help="For the reports.")
 @fresh_option
+@show_output_option
 @click.option("--dry-run", is_flag=True, help="Only show the plan.")
 @json_option
 @click.option("--include-source/--no-include-source", default=None, help="Show your source code in reports and posts.")
@@ -61,6 +72,7 @@ def command(
     prefetch: bool,
     out: Path | None,
     fresh: bool,
+    show_output: bool,
     dry_run: bool,
     as_json: bool,
     post: str | None,
@@ -71,7 +83,7 @@ def command(
 
     Or give a command of the project in this folder, as in `bisect run --good 2.6 --bad 2.8 -- pytest tests`.
     """
-    repro = read_repro(source, overrides, settings)
+    repro = replace(read_repro(source, overrides, settings), shows_output=show_output)
     target = parse_target(post) if post else None
     options = Options(
         depth,
@@ -89,7 +101,7 @@ def command(
     if dry_run:
         return _show_plan(repro, settings, options, ray, target, as_json)
     client = checked_client(target) if target else None
-    with progress() as listener:
+    with progress_with_heartbeat() as listener:
         opening = open_resources(settings, listener, jobs=jobs, ray=ray)
         result, folder = flow.run(repro, options, opening, settings, listener)
     try:

@@ -10,7 +10,7 @@ import click
 from bisector.cause.proposal import caveats, outcome
 from bisector.cli.options import fresh_option, json_option, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_table, print_text
-from bisector.cli.project_options import TakesCommand, read_repro, typed_command
+from bisector.cli.project_options import TakesCommand, read_repro, show_output_option, typed_command
 from bisector.cli.proposal_options import Change, proposal_options
 from bisector.flow import Bisection, Options, look_up
 from bisector.model.build import Candidate
@@ -21,6 +21,7 @@ from bisector.model.units import format_duration
 from bisector.oracle import Criterion
 from bisector.oracle.scan import Scanned, scan
 from bisector.report import progress
+from bisector.report.heartbeat import progress_with_heartbeat
 from bisector.results.evidence import notes_on_runs, probe_row, write_logs
 from bisector.runner.local import LocalExecutor
 from bisector.runner.resources import open_resources
@@ -36,6 +37,7 @@ from bisector.timelines.ends import parse_selection, select
 @where_to_run
 @click.option("--out", type=click.Path(file_okay=False, resolve_path=True, path_type=Path), help="For the logs.")
 @fresh_option
+@show_output_option
 @json_option
 @with_settings
 def command(
@@ -49,6 +51,7 @@ def command(
     ray: str | None,
     out: Path | None,
     fresh: bool,
+    show_output: bool,
     as_json: bool,
     settings: Settings,
     **overrides: Any,
@@ -62,16 +65,18 @@ def command(
     if not names:
         raise click.UsageError("Missing argument 'BUILD...'. Name one, such as 2.8 or latest.")
     change = Change(patch, pr, commit)
-    repro = dataclasses.replace(read_repro(source, overrides), good=None)
+    repro = dataclasses.replace(read_repro(source, overrides), good=None, shows_output=show_output)
     selections = [parse_selection(name, repro.package) for name in names]
     if shell and (ray or as_json or change or len(selections) > 1 or len(selections[0]) > 1):
         raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray, --json nor a change.")
     with ExitStack() as stack:
-        listener: Listener = stack.enter_context(progress(plain=shell))
+        listener: Listener = stack.enter_context(progress(plain=True) if shell else progress_with_heartbeat())
         resources = stack.enter_context(open_resources(settings, listener, jobs=jobs, ray=ray))
         notes = Notes(listener)
         builds, finder = look_up(resources, repro, notes, lambda finder: select(finder, selections), "try")
-        bisection = stack.enter_context(Bisection(resources, repro, Options(fresh=fresh), finder, builds))
+        bisection = stack.enter_context(
+            Bisection(resources, repro, Options(fresh=fresh or show_output), finder, builds)
+        )
         if shell:
             assert isinstance(resources.executor, LocalExecutor)
             return _open_shell(bisection, resources.executor, Candidate(builds[0]), notes)

@@ -69,6 +69,7 @@ class Repro:
     shown_files: tuple[str, ...] = ()  # those whose text goes into reports and posts
     project: ProjectFolder | None = None
     typed: str | None = None  # the command after `--`, where there is no file to name
+    shows_output: bool = False  # --show-output
     mounts: tuple[Mount, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
     secrets: tuple[str, ...] = ()

@@ -1,10 +1,13 @@
 """What is said of the user's own project: what was taken, and what differs from what the user has. Pure."""
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from packaging.version import InvalidVersion, Version
 
 from bisector.envs.lock import Lock
+from bisector.model.failure import Failure
 from bisector.report.text import counted, first_few
 from bisector.repro import Repro
 
@@ -44,6 +47,22 @@ def note_on_versions(repro: Repro, lock: Lock) -> str | None:
     if not others:
         return None
     return f"{lock.main.version} could not have all the project's versions. It has {first_few(others, 6)}."
+
+
+def advice_on_what_is_missing(repro: Repro, failures: Sequence[Failure]) -> str | None:
+    """Where the end that should pass fails for want of something that the user's own folder or environment has."""
+    said = f"{failures[0].type}: {failures[0].message}" if repro.project and failures else ""
+    if module := re.match(r"ModuleNotFoundError: No module named '(\w+)'", said):
+        return (
+            f"No dependency of the project brings the module {module[1]}. Add its package to pyproject.toml or "
+            "requirements.txt, or activate an environment that has it."
+        )
+    if file := re.search(r"No such file or directory:? ['\"]?(?:/scratch/)?([^'\"\n]+)", said):
+        return (
+            f"{file[1]} is not in the copy of the project, which lacks what git ignores. Run `bisect init .`, and "
+            "list it in repro.yaml under `files`, or under `mounts` if it is large or lies outside the project."
+        )
+    return None
 
 
 def _is_same(one: str, other: str) -> bool:

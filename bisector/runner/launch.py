@@ -8,8 +8,10 @@ import shutil
 import statistics
 import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError
 from bisector.model.observation import RunOutput
 from bisector.model.redaction import Redactor
+from bisector.runner.echo import following
 from bisector.runner.runtimes import Confinement, Runtime, SandboxLostError
 
 NOT_THE_REPRO = {"BISECT_NOT_THE_REPRO": "1"}  # for a job whose first process only checks or launches
@@ -41,6 +44,7 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict)
     ranks: int = 0  # how many get a log of their own
     aliases: Mapping[str, str] = field(default_factory=dict)  # paths of this machine, and their names in logs
+    shown_as: str | None = None  # its output is shown as it comes, under this label
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,8 @@ class Finished:
 
 
 class Launcher:
-    def __init__(self, runtime: Runtime, workspace: Workspace) -> None:
+    def __init__(self, runtime: Runtime, workspace: Workspace, note: Callable[[str], None] | None = None) -> None:
+        self._note = note
         self._runtime = runtime
         self._workspace = workspace
         # A copy, because a sibling container can only mount what lies under the home.
@@ -81,11 +86,13 @@ class Launcher:
                 "secrets": list(job.confinement.secrets),
                 "owner_lock": str(self._workspace.owner_lock),
                 "report": str(report),
+                "echo": job.shown_as and str(folder / "echo"),
             }
             (folder / "job.json").write_text(json.dumps(request))
             argv = [job.interpreter.path, "-E", "-S", str(self.agent / "supervise.py"), str(folder / "job.json")]
             confinement = self._confinement(job, folder)
-            printed = self._runtime.execute(job.interpreter, argv, confinement, job.timeout + _GRACE, cancel)
+            with following(folder / "echo", partial(self._show, job)) if job.shown_as else nullcontext():
+                printed = self._runtime.execute(job.interpreter, argv, confinement, job.timeout + _GRACE, cancel)
             cancel.check()
             try:
                 return _finished(json.loads(report.read_text()), job, self._workspace.root)
@@ -103,6 +110,11 @@ class Launcher:
             ]
             argv = ["/bin/sh", "-c", "\n".join(lines)]
             return self._runtime.interact(job.interpreter, argv, self._confinement(job, folder))
+
+    def _show(self, job: Job, lines: Iterable[str]) -> None:
+        assert self._note
+        tidy = _tidier(job)
+        self._note("\n".join(f"  {job.shown_as} | {tidy(line)}" for line in lines))
 
     def _confinement(self, job: Job, folder: Path) -> Confinement:
         return dataclasses.replace(
@@ -130,7 +142,7 @@ def install_hook(site_packages: Path) -> None:
         draft.replace(site_packages / "bisect_watch.pth")
 
 
-def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
+def _tidier(job: Job) -> Callable[[str], str]:
     redactor = Redactor(job.confinement.secrets.values())
 
     def tidy(text: str) -> str:
@@ -138,6 +150,11 @@ def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
             text = text.replace(path, job.aliases[path])
         return redactor.text(text)
 
+    return tidy
+
+
+def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
+    tidy = _tidier(job)
     logs = {name: tidy(text) for name, text in report["logs"].items()}
     last_rank = max((int(name) for name, text in logs.items() if text and name.isdigit()), default=-1)
     output = RunOutput(

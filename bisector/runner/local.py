@@ -54,7 +54,7 @@ class LocalExecutor:
         self._workspace = workspace
         self._layout = layout
         self._note = note
-        self.launcher = Launcher(runtime, workspace)
+        self.launcher = Launcher(runtime, workspace, note)
         self._setup = SetupRunner(self.launcher, workspace, layout, pruner)
         self._ran_a_kernel = set() if ran_a_kernel is None else ran_a_kernel
 

@@ -15,6 +15,11 @@ _NO_GPU = MachineFault(
     advice="A tiny kernel failed on the GPUs inside the sandbox. Check nvidia-smi and the engine's GPU support, or "
     "choose another --variant.",
 )
+_WANTS_CUDA = MachineFault(
+    id="wants_cuda",
+    advice="The repro asks for CUDA itself, and this run had no GPU. Run it on a machine with one, without --device "
+    'cpu; or have it use os.environ["REPRO_DEVICE"] in place of "cuda".',
+)
 
 
 def observe_stages(request: RunRequest, version: str, stages: Sequence[Finished]) -> Observation:
@@ -35,12 +40,14 @@ def observe_stages(request: RunRequest, version: str, stages: Sequence[Finished]
         detail = f"stage {len(stages)}, pinned to another build, fails first: {diagnosis.failures[0].headline}"
     unproven = _why_not_the_candidate(request, stages)
     detail = unproven or detail
+    fault = diagnosis.fault and diagnosis.fault.id
+    wants_cuda = request.device == "cpu" and fault in ("cpu_wheel", "driver", "too_few_gpus")
     return Observation(
         version=version,
         outcome="unusable" if detail else "failed" if diagnosis.failures else "passed",
         failures=() if detail else diagnosis.failures,
         detail=detail,
-        suspicion=diagnosis.fault,
+        suspicion=_WANTS_CUDA if wants_cuda else diagnosis.fault,
         seconds=sum(stage.seconds for stage in stages),
         metrics=metrics,
         lasting=unproven is None,

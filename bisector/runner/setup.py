@@ -167,6 +167,7 @@ def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, 
         path=[layer.venv.bin, base.bin],
         variables={**plain, **variables, **request.repro.env},
         aliases={str(base.root): "/venv", str(layer.venv.root): "/venv", str(layer.folder): "/setup"},
+        shown_as=f"{request.lock.main.version} setup" if request.repro.shows_output else None,
     )
 
 

@@ -97,6 +97,7 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         variables={**routes, **variables, **repro.env, **stage.env},
         ranks=max(stage.nproc, _RANKS_OF_A_COMMAND) if stage.command else stage.nproc,
         aliases=aliases,
+        shown_as=request.lock.main.version if repro.shows_output else None,
     )
 
 

@@ -96,3 +96,33 @@ class Capture:
         if not self._errors or position > self._errors[-1].end - AFTER_ERROR // 2:
             self._errors.append(_Stretch(max(0, position - BEFORE_ERROR), position + AFTER_ERROR))
             del self._errors[_FIRST_ERRORS:-_LAST_ERRORS]
+
+
+class Echo:
+    """Copies output to a file that the owner follows. It goes by whole lines, so that no secret is cut in two."""
+
+    def __init__(self, path: str, secrets: list[bytes]) -> None:
+        self._path = path
+        self._secrets = sorted(
+            (secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_SECRET), key=len
+        )[::-1]
+        self._unfinished: dict[str, bytes] = {}
+
+    def add(self, stream: str, chunk: bytes) -> None:
+        *lines, rest = (self._unfinished.get(stream, b"") + chunk).split(b"\n")
+        self._unfinished[stream] = _last_state(rest) if len(rest) > 2**16 else rest
+        prefix = b"[rank %s] " % stream.encode() if stream.isdigit() else b""
+        text = b"".join(prefix + _last_state(line) + b"\n" for line in lines)
+        for secret in self._secrets:
+            text = text.replace(secret, b"***")
+        with open(self._path, "ab") as file:
+            file.write(text)
+
+    def finish(self) -> None:
+        for stream in [stream for stream, rest in self._unfinished.items() if rest]:
+            self.add(stream, b"\n")
+
+
+def _last_state(line: bytes) -> bytes:
+    """Of a progress bar, which draws itself again and again on one line."""
+    return line.rstrip(b"\r").rpartition(b"\r")[2]

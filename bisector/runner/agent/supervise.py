@@ -39,6 +39,7 @@ class Supervisor:
         values = [os.environb.get(name.encode(), b"") for name in job["secrets"]]
         secrets = [part for value in values for part in value.splitlines() if part.strip()]
         self._captures = {name: capture.Capture(secrets) for name in [MAIN, *map(str, range(job["ranks"]))]}
+        self._echo = capture.Echo(job["echo"], secrets) if job.get("echo") else None
         self._started = time.monotonic()
         # Some file systems do not pass locks into a container; there the owner always looks gone.
         self._watches_owner = not _is_unlocked(job["owner_lock"])
@@ -53,6 +54,8 @@ class Supervisor:
             processes.kill_all(child.pid)
         while self._pump(0):
             pass
+        if self._echo:
+            self._echo.finish()
         logs = {name: each.finish(self._now()) for name, each in self._captures.items()}
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
         return {
@@ -113,7 +116,10 @@ class Supervisor:
     def _pump(self, patience: float) -> bool:
         ready = select.select(list(self._streams), [], [], patience)[0]
         for stream in ready:
-            self._captures[self._streams[stream]].add(os.read(stream, 2**16), self._now())
+            chunk = os.read(stream, 2**16)
+            self._captures[self._streams[stream]].add(chunk, self._now())
+            if self._echo:
+                self._echo.add(self._streams[stream], chunk)
         return bool(ready)
 
     def _dump_stacks(self, main_pid: int) -> dict[str, str]:
