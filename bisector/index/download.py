@@ -17,6 +17,7 @@ from bisector.model.events import Listener, Transfer
 
 _CHUNK = 2**20
 _MOST_FRUITLESS = 4  # transfers in a row that bring no new bytes
+_LAST_PATIENCE = 90.0  # seconds for the last URL to begin its answer: a caching mirror may fetch the whole wheel first
 
 
 class _AbsentError(Exception):
@@ -44,7 +45,7 @@ class Download:
         try:
             for url in urls:
                 try:
-                    return self._fetch_from(url)
+                    return self._fetch_from(url, _LAST_PATIENCE if url == urls[-1] else None)
                 except _AbsentError:
                     continue
                 except UnreachableError as error:
@@ -57,11 +58,11 @@ class Download:
         self._partial.unlink(missing_ok=True)
         self._validator.unlink(missing_ok=True)
 
-    def _fetch_from(self, url: str) -> str:
+    def _fetch_from(self, url: str, patience: float | None) -> str:
         fruitless, furthest, problem = 0, self._have(), ""
         while fruitless < _MOST_FRUITLESS:
             try:
-                with self._http.traffic.transfer(self._cancel), self._open(url) as chunks:
+                with self._http.traffic.transfer(self._cancel), self._open(url, patience) as chunks:
                     return self._append(chunks)
             except (requests.RequestException, _InterruptedError) as error:
                 problem = describe(error)
@@ -76,7 +77,7 @@ class Download:
         )
 
     @contextmanager
-    def _open(self, url: str) -> Iterator[Iterable[bytes]]:
+    def _open(self, url: str, patience: float | None) -> Iterator[Iterable[bytes]]:
         """The bytes that the partial file still lacks."""
         if path := local_path(url):
             self.discard()
@@ -85,7 +86,7 @@ class Download:
             with path.open("rb") as file:
                 yield iter(lambda: file.read(_CHUNK), b"")
             return
-        with self._http.request("GET", url, self._headers(), self._cancel) as response:
+        with self._http.request("GET", url, self._headers(), self._cancel, patience) as response:
             self._accept(url, response)
             with self._cancel.waking(lambda: _hang_up(response)):
                 yield response.iter_content(_CHUNK // 8)

@@ -73,11 +73,16 @@ class Http:
         self._session.close()
 
     def request(
-        self, method: str, url: str, headers: Mapping[str, str] | None = None, cancel: Cancel | None = None
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        cancel: Cancel | None = None,
+        patience: float | None = None,
     ) -> requests.Response:
         """A streamed reply with a status below 500. The caller closes it."""
         try:
-            response = self._send(method, url, headers, Cancel() if cancel is None else cancel)
+            response = self._send(method, url, headers, Cancel() if cancel is None else cancel, patience or PATIENCE)
         except OSError as error:
             raise UnreachableError(f"{url} cannot be reached: {describe(error)}.") from None
         if response.status_code in _BUSY:
@@ -112,7 +117,9 @@ class Http:
             length = response.headers.get("Content-Length", "")
             return (int(length) if length.isdecimal() else 0) if response.ok else None
 
-    def _send(self, method: str, url: str, headers: Mapping[str, str] | None, cancel: Cancel) -> requests.Response:
+    def _send(
+        self, method: str, url: str, headers: Mapping[str, str] | None, cancel: Cancel, patience: float
+    ) -> requests.Response:
         # On a thread that can be abandoned: socket timeouts cover neither name lookup nor a host's many addresses.
         cancel.check()
         reply: Future[requests.Response] = Future()
@@ -128,12 +135,12 @@ class Http:
             except Exception as error:
                 reply.set_exception(error)
 
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + patience
         threading.Thread(target=send, daemon=True).start()
         while not wait([reply], timeout=0.1).done:
             cancel.check()
             if time.monotonic() > deadline:
-                raise TimeoutError(f"no answer within {PATIENCE:.0f} s")
+                raise TimeoutError(f"no answer within {patience:.0f} s")
         return reply.result()
 
 
