@@ -346,10 +346,10 @@ class Bisection:
         for side in (finding.boundary or finding.ends) if repro.project else ():
             if (lock := self._environments.known(side)) and (note := note_on_versions(repro, lock)):
                 self._notes.keep([note])
-        if not finding.span:
-            runs = self.oracle.runs(finding.sides(finding.ends)[0])
-            failures = [failure for run in runs for failure in run.observation.failures]
-            self._notes.keep(filter(None, [advice_on_what_is_missing(repro, failures)]))
+        in_container = self._executor.runtime_name != "local"
+        for run in () if finding.span else (run for end in finding.ends for run in self.oracle.runs(end)[-1:]):
+            if advice := advice_on_what_is_missing(repro, run.observation, in_container=in_container):
+                self._notes.keep([advice])
         if finding.boundary:
             holder = f"the boundary {self._repro.path} {self._repro.variant} {self._repro.python}"
             self._home.pruner.keep(holder, f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))

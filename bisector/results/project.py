@@ -1,13 +1,12 @@
 """What is said of the user's own project: what was taken, and what differs from what the user has. Pure."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 
 from packaging.version import InvalidVersion, Version
 
 from bisector.envs.lock import Lock
-from bisector.model.failure import Failure
+from bisector.model.observation import Observation
 from bisector.report.text import counted, first_few
 from bisector.repro import Repro
 
@@ -49,9 +48,23 @@ def note_on_versions(repro: Repro, lock: Lock) -> str | None:
     return f"{lock.main.version} could not have all the project's versions. It has {first_few(others, 6)}."
 
 
-def advice_on_what_is_missing(repro: Repro, failures: Sequence[Failure]) -> str | None:
-    """Where the end that should pass fails for want of something that the user's own folder or environment has."""
-    said = f"{failures[0].type}: {failures[0].message}" if repro.project and failures else ""
+def advice_on_what_is_missing(repro: Repro, observation: Observation, *, in_container: bool) -> str | None:
+    """Where an end fails for want of something that the user's own folder or environment has."""
+    if repro.project is None:
+        return None
+    detail = observation.detail or ""
+    if re.match("its dependencies cannot be (resolved|installed)", detail):
+        wheels = " Containers get wheels only: install any other package under `setup`, or use --runtime local."
+        return (
+            "To leave a dependency out, run `bisect init .` and write `project: {exclude: NAME}` in repro.yaml. A "
+            f"private index is named in pip's settings, such as PIP_EXTRA_INDEX_URL.{wheels * in_container}"
+        )
+    if detail.startswith("`setup` fails") and repro.setup[0].endswith(" -e ."):
+        return (
+            "If the project runs without being installed, run `bisect init .` and write `project: {install: false}` "
+            "in repro.yaml. --show-output shows what pip says."
+        )
+    said = "".join(f"{failure.type}: {failure.message}" for failure in observation.failures[:1])
     if module := re.match(r"ModuleNotFoundError: No module named '(\w+)'", said):
         return (
             f"No dependency of the project brings the module {module[1]}. Add its package to pyproject.toml or "

@@ -1,5 +1,7 @@
 """What is taken from a project's folder. Nothing is run."""
 
+import json
+
 import pytest
 
 from bisector.model.errors import UsageError
@@ -175,6 +177,31 @@ def test_versions_come_from_the_lock_and_those_of_the_venv_win(project, tmp_path
     other = project({}, package="transformers")
     assert (str(other.torch), versions(other)) == ("2.7.0", {"pytest": "8.1.1"})
     assert "transformers" not in other.requirements
+
+
+def test_a_pdm_lock_and_one_with_two_torches_give_their_versions(project, tmp_path):
+    package = '[[package]]\nname = "{}"\nversion = "{}"\n'
+    lock = package.format("tqdm", "4.1") + 'dependencies = ["colorama"]\n'
+    assert versions(project({"pyproject.toml": PYPROJECT, "pdm.lock": lock})) == {"tqdm": "4.1"}
+    lock = package.format("tqdm", "4.2") + package.format("torch", "2.6.0") + package.format("torch", "2.6.0+cpu")
+    assert versions(project({"poetry.lock": lock})) == {"tqdm": "4.2"}
+
+
+def test_the_users_fork_of_a_dependency_is_not_replaced_by_the_release(project, tmp_path, tmp_path_factory):
+    fork = tmp_path_factory.mktemp("fork") / "transformers"
+    write_project(fork, {"setup.py": ""}, repository=False)
+    venv = write_venv(tmp_path / ".venv", {"transformers": "5.0.dev0", "torch": "2.7.0"})
+    origin = json.dumps({"url": fork.as_uri(), "dir_info": {"editable": True}})
+    next(venv.rglob("transformers-*")).joinpath("direct_url.json").write_text(origin)
+    assert f"transformers@{fork.as_uri()}" in [
+        line.replace(" ", "") for line in project({"pyproject.toml": PYPROJECT}).requirements
+    ]
+
+
+def test_the_home_folder_is_no_project(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(UsageError, match="no project's folder"):
+        project({})
 
 
 def test_what_the_venv_has_is_installed_if_the_project_uses_it(project, tmp_path, monkeypatch):

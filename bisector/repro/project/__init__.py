@@ -15,12 +15,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from bisector.model.errors import UsageError
 from bisector.repro.files import anchored, read_text, suggestion
 from bisector.repro.keys import ProjectKeys
 from bisector.repro.lock_files import PackageList, read_packages
 from bisector.repro.model import ProjectFolder, Repro
 from bisector.repro.project.declared import BUILD_FILES, Declared, name_of, read_declared
-from bisector.repro.project.environment import find_environment, imported_modules, providers
+from bisector.repro.project.environment import find_environment, imported_modules, installed_folders, providers
 from bisector.repro.project.versions import loosened, pins_of, preferences
 from bisector.repro.values import parse_build_spec, quoted
 
@@ -43,6 +44,8 @@ def project_root(keys: ProjectKeys, base: Path) -> Path:
     root = anchored(keys.path or ".", base)
     if not root.is_dir():
         raise ValueError(f"{quoted(keys.path or '')} is no folder. Paths start at {base}.{suggestion(root)}")
+    if root.resolve() in (Path.home().resolve(), *Path.home().resolve().parents):
+        raise ValueError(f"{root} is no project's folder, and all of it would be copied. Change into the project's.")
     return root.resolve()
 
 
@@ -54,12 +57,16 @@ def with_project(repro: Repro, keys: ProjectKeys, root: Path, left_out: Sequence
     python = repro.python or installed.python or _python(declared)
     markers = {"python_version": python, "python_full_version": f"{python}.99"}
     lock = next((root / name for name in LOCK_FILES if (root / name).is_file()), None)
-    locked = read_packages(lock, markers) if lock else PackageList(root)
+    locked = _locked(lock, markers) if lock else {}
 
+    folders = installed_folders(environment) if environment else {}
+    declared.paths = {
+        name: each for name, each in folders.items() if name not in ("torch", repro.package)
+    } | declared.paths
     members, wanted = _with_local_projects(declared, _extras(keys, declared))
-    versions = pins_of(wanted, markers) | _only_versions(lock) | locked.versions | installed.versions
+    versions = pins_of(wanted, markers) | locked | installed.versions
     wanted += [each for each in declared.optional if name_of(each) in installed.versions and not each.url]
-    wanted = wanted or list(map(Requirement, locked.versions))
+    wanted = wanted or list(map(Requirement, locked))
     if environment:
         names = set(_used_from(environment, repro)) & installed.versions.keys()
         wanted += map(Requirement, sorted(names - set(map(name_of, wanted))))
@@ -143,14 +150,20 @@ def _with_local_projects(top: Declared, extras: Sequence[str]) -> tuple[list[Dec
     return list(reversed(members.values())), wanted
 
 
-def _only_versions(lock: Path | None) -> dict[str, str]:
-    """Those of extras and groups too, where the lock has one version whatever the platform."""
-    document = tomllib.loads(read_text(lock, 2**26)) if lock else {}
+def _locked(lock: Path, markers: Mapping[str, str]) -> dict[str, str]:
+    """What its tool installs by default; and of extras and groups, those that have one version on every platform."""
+    try:
+        document = tomllib.loads(read_text(lock, 2**26))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{lock} is damaged: {error}. Make it again with the tool that wrote it.") from None
     found: Mapping[str, set[str]] = defaultdict(set)
     for package in document.get("package") or document.get("packages") or ():
         if "version" in package:
             found[canonicalize_name(package["name"])].add(package["version"])
-    return {name: min(versions) for name, versions in found.items() if len(versions) == 1}
+    versions = {name: min(each) for name, each in found.items() if len(each) == 1}
+    with suppress(UsageError):  # as for two torches, which does not matter here
+        versions |= read_packages(lock, markers).versions
+    return versions
 
 
 def _used_from(environment: Path, repro: Repro) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """The environment in which the user works on a project. It is only read."""
 
 import importlib.metadata
+import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -19,6 +21,16 @@ def find_environment(root: Path) -> Path | None:
     with_torch = [each for each in (*active, *inside) if any(each.glob("lib/python3*/site-packages/torch-*-info"))]
     others = [*inside, *(each for each in active if (each / "pyvenv.cfg").exists() and each != Path(sys.prefix))]
     return next((each for each in (*with_torch, *others) if any(each.glob("lib/python3*/site-packages/*-info"))), None)
+
+
+def installed_folders(environment: Path) -> dict[str, Path]:
+    """By name: what was installed from a folder, such as the user's own fork of a library."""
+    found = {}
+    for file in environment.glob("lib/python3*/site-packages/*.dist-info/direct_url.json"):
+        origin = json.loads(file.read_text(encoding="utf-8"))
+        if "dir_info" in origin and (folder := Path(unquote(urlsplit(origin["url"]).path))).is_dir():
+            found[str(canonicalize_name(file.parent.name.partition("-")[0]))] = folder
+    return found
 
 
 def imported_modules(sources: Iterable[bytes]) -> set[str]:
