@@ -25,6 +25,7 @@ from bisector.report.document import (
 from bisector.report.text import clip, counted, first_few, one_line
 
 REPLAY = "This is a replay: the builds and commits below are made up, and are not PyTorch's history."
+_MOST_FILES = 200
 _LANGUAGES = {".py": "python", ".sh": "sh", ".yaml": "yaml", ".yml": "yaml"}
 _VERDICTS: tuple[Verdict, Verdict] = ("fail", "pass")
 _OPEN_DIFF, _OPEN_SCRIPT = 16, 40  # lines; a longer one is folded, so that what follows it stays in sight
@@ -225,6 +226,8 @@ def _reproduce(result: Result) -> Iterator[Block]:
     commands, sources = (repro.commands, repro.sources) if repro else ([], {})
     bad, good = _sides(result)
     where = f"Save {first_few(list(sources), 3)} from below, and run" if sources else "Run"
+    if repro and repro.files and not sources:
+        where = "In the folder with the files that are listed below, run"
     if bad and bad.install:
         yield Code(_on_build(result, bad.install, "bad", commands), "sh", caption=f"{where} this to see the failure:")
     elif commands:
@@ -232,6 +235,11 @@ def _reproduce(result: Result) -> Iterator[Block]:
     for at, (name, source) in enumerate(sources.items()):
         language = _LANGUAGES.get(PurePosixPath(name).suffix, "text")
         yield Code(source, language, caption=name, folded=at > 0 or source.count("\n") > _OPEN_SCRIPT)
+    if repro and repro.files:
+        names = [*repro.files[:_MOST_FILES], *["..."] * (len(repro.files) > _MOST_FILES)]
+        yield Code("\n".join(names), caption=f"{counted(len(repro.files), 'file')}, by name only", folded=True)
+    if repro and repro.packages:
+        yield Code("\n".join(repro.packages), caption="The versions of the other packages", folded=True)
     if good and good.install:
         caption = f"The same on the good build, {good.version}"
         yield Code(_on_build(result, good.install, "good", commands), "sh", caption=caption, folded=True)

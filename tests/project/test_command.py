@@ -51,7 +51,9 @@ def test_one_command_bisects_a_project_and_init_writes_the_same(project):
     assert outcome.json["notes"] == []
     assert "hub==1.0" in outcome.json["after"]["install"]
     post = project.bisect("post", "owner/repo", "--dry-run").out
-    assert "hub==1.0" in post and "a trade secret" not in post
+    assert (
+        "```text\nrequirements.txt\ntrain.py\n```" in post and "\nhub==1.0\n" in post and "a trade secret" not in post
+    )
 
     assert project.bisect("init", ".").code == 0
     written = (project.root / "repro.yaml").read_text()
