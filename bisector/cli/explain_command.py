@@ -68,6 +68,6 @@ def _details(failure: Failure) -> Iterator[str]:
     if failure.rank is not None:
         yield f"on rank {failure.rank}"
     for frame in failure.frames[: -_FRAMES - 1 : -1]:
-        yield f"at {frame.file}:{frame.line}" + (f" in {frame.function}" if frame.function else "")
+        yield f"at {frame.file}" + f":{frame.line}" * bool(frame.line) + f" in {frame.function}" * bool(frame.function)
     for relative in failure.related:
         yield f"with {relative.splitlines()[0][:200]}"

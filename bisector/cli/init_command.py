@@ -37,6 +37,7 @@ def command(folder: Path, source: str | None, home: str | None, **ends: str | No
     write_folder(folder, render_files(draft))
     click.echo(f"Wrote a {'partial' if draft.missing else 'complete'} draft in {folder}. Nothing was run.")
     click.echo(render_summary(draft))
-    click.echo("A stranger wrote repro.py: read it. It runs only in a container unless you give --runtime local.")
+    scripts = "save.py and repro.py: read them" if draft.writer else "repro.py: read it"
+    click.echo(f"A stranger wrote {scripts}. It runs only in a container unless you give --runtime local.")
     click.echo(f"{'Supply what was not found, then' if draft.missing else 'Next'}:\n  {run}")
     return 0

@@ -1,212 +1,114 @@
-"""The builds that a report names: which work, which fail, and the reporter's own Python and variant."""
+"""The window to search, from a report's claims, and the reporter's own Python and variant where they matter."""
 
 import contextlib
+import datetime as dt
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import TypeVar
 
 from packaging.version import Version
 
+from bisector.draft.claims import Claim
 from bisector.draft.model import Draft
 from bisector.model.build import BuildSpec
+from bisector.projects.torch.history import branch_cut, was_built
 from bisector.repro import parse_build_spec, parse_python, parse_variant
-
-_MENTION = re.compile(
-    r"(?<![\w./])(?:(?:py)?torch[-=]{0,2}|pt)?v?"
-    r"(?P<build>[12]\.\d\d?(?:\.\d\d?)?(?:\.?dev20\d{6})?|(?:dev)?20[12]\d(?P<dash>[-/]?)[01]\d(?P=dash)[0-3]\d)"
-    r"(?:\.[x*](?!\w))?(?:\+[a-z][\w.]{0,30}\w)?"
-    r"(?![\w/%]|\.\w| ?(?:x|ms|s|sec|seconds|us|times|[kmg]i?b|it/s)\b)"
-)
-_NOT = r"(?:\bnot|n't|\bno longer|\bnever|\bcannot|\bstop(?:ped|s)?|\bfail(?:s|ed)? to|\bunable to)"
-_TROUBLE = (
-    r"(?:fail|break|broke|crash|error|bug\b|issue|problem|regress|segfault|segmentation|hang|rais|throw|wrong|incorrect"
-    r"|occur|happen|repro|affect|present|appear|observ|encounter|slow|leak|bad\b|exception|nan\b|oom\b|deadlock|stuck)"
-)
-_SUCCESS = r"(?:work(?!a|er|fl|sp)|pass(?:es|ed|ing)?\b|fine\b|good\b|ok(?:ay)?\b|succe|correct|as expected|fixed)"
-_FILLER = r"(?: (?!work|pass|and\b)[\w']{1,12}){0,3}?"
-_CUES = re.compile(
-    rf"(?P<denied>{_NOT}(?: \w{{1,12}}){{0,2}}? (?:{_SUCCESS}|run))"
-    rf"|(?P<good>(?:{_NOT}|\bno|\bwithout){_FILLER} (?:{_TROUBLE}|exist|see|show|there|trigger|the case)\w*"
-    rf"(?: \w{{1,4}} {_TROUBLE}\w*)?|\bunaffected|\bcomplete[sd]\b|\b(?:runs|ran)(?=\W?$| (?:in|on|with|under)\b)"
-    rf"|\b{_SUCCESS}|\b(?:goes|went) away|\bdisappear|\b(?:re)?solve[sd]|\bfixes|[✅✔✓])"
-    rf"|(?P<bad>\b{_TROUBLE}|\b\w{{1,30}}error\b|\b(?:introduced|new in|die[sd]|(?:see|get)\w* (?:it|this))\b|[❌✗✘])"
-)
-_CLAUSES = re.compile(r"[.!?] |;|\b(?:but|while|whereas|however|although|though|yet|unlike)\b")
-_BEFORE_TORCH = re.compile(
-    r"(?:py)?torch|pt|in|on|with|to|from|since|and|or|than|until|till|before|after|at|of|for|as|is|was|using|use|under"
-    r"|between|vs|versus|both|also|even|including|through|starting|stable|latest|current|the|a|nightly|nightlies"
-    r"|good|bad|ok|(?:work|fail|pass|broke)\w*|first|last|previous|old|older|new|newer|this|that|only|not|tried|tested|used|"
-)
-_SKIPPED = re.compile(r"versions?|releases?|builds?|v")
-_JOINED = re.compile(r"[ ,/]*(?:and|or|to|->|→)? *")
-_MOVE = re.compile(r"\b(?:(?P<up>upgrad|updat|bump|migrat|mov(?=e|ing)|switch)|downgrad|revert|roll(?:ed|ing)? ?back)")
-_CONTRARY = re.compile(r"\bnot (?:in|on|with|for)\b|(?:n't|\b(?:does|did|is) not)\W*$")
-_MOST = 20  # clauses in a line, and versions in a clause
-# The version that a verdict is measured against has the other verdict.
-_OTHER_SIDE = {
-    False: re.compile(
-        r"(?:(?<!older )(?<!earlier )\bthan(?: in| on| with)?|after|above|(?<![-=])>"
-        r"|regress\w* from|compared \w+|\bvs)$"
-    ),
-    True: re.compile(r"(?:(?:earlier|older|lower) than|before|prior to|below|<)$"),
-}
-
-
-@dataclass(frozen=True)
-class Claim:
-    build: BuildSpec
-    works: bool
-    inferred: bool = False  # it follows from the words, such as "fails after 2.3", but is not said
-
-
-def find_claims(prose: Iterable[str]) -> list[Claim]:
-    claims: list[Claim] = []
-    heading: bool | None = None  # what a line such as "Works with:" says of the list below it
-    for line in prose:
-        text = re.sub(r"https?://\S+|[`\"*]|(?<!\w)'|'(?!\w)", "", line[:2000].lower().replace("\u2019", "'")).strip()
-        if not text or re.match(r"\[(pip3?|conda)\]|pytorch version: [\w.+]+$", text):
-            continue
-        if _MENTION.search(text):
-            claims += _in_line(text, heading)
-        else:
-            cues = list(_CUES.finditer(text)) if text.endswith(":") else []
-            heading = cues[-1].lastgroup == "good" if cues else None
-    return claims
-
-
-def _in_line(text: str, heading: bool | None) -> Iterator[Claim]:
-    dated = "nightl" in text or "dev20" in text
-    last: bool | None = None
-    for clause in islice(_clauses(text), _MOST):
-        cues = list(_CUES.finditer(clause))
-        # "but not in 2.3" and "with 2.4 it doesn't" turn round what was said last.
-        default = not last if last is not None and _CONTRARY.search(clause) else heading
-        yield from _in_clause(clause, cues, default, dated=dated)
-        last = cues[-1].lastgroup == "good" if cues else last
-
-
-def _clauses(text: str) -> Iterator[str]:
-    """A comma, a bracket or an "and" ends a clause only where each side has a version and a verdict of its own."""
-    for sentence in _CLAUSES.split(text):
-        start = 0
-        for joint in islice(re.finditer(r", | and | \(", sentence), _MOST):
-            left, right = sentence[start : joint.start()], sentence[joint.end() :]
-            rest = _MENTION.sub("", re.split(r", | and | \(", right, maxsplit=1)[0])
-            judged = _CUES.search(left) and (_CUES.search(rest) or _CONTRARY.search(rest))
-            if judged and _MENTION.search(left) and _MENTION.search(right):
-                yield left
-                start = joint.end()
-        yield sentence[start:]
-
-
-def _in_clause(clause: str, cues: list[re.Match[str]], default: bool | None, *, dated: bool) -> Iterator[Claim]:
-    mentions = list(islice(_mentions(clause, dated=dated), _MOST))
-    if not mentions:
-        return
-    # "2.3 works 2.4 fails" puts each cue after its version; "works in 2.3 fails in 2.4" before it.
-    cue_follows = bool(cues) and mentions[0][0].start() < cues[0].start() and mentions[-1][0].end() <= cues[-1].start()
-    for match, build in mentions:
-        before, after = clause[: match.start()][-120:], clause[match.end() :][:80]
-        earlier = [cue for cue in cues if cue.start() < match.start()][-1:]
-        later = [cue for cue in cues if cue.start() >= match.end()][:1]
-        nearest = later + earlier if cue_follows else earlier + later
-        works = nearest[0].lastgroup == "good" if nearest else default
-        lead = re.sub(r"(?: (?:(?:py)?torch|version|nightly|the))* ?$", "", before, count=1)
-        if (moved := _side_of_move(before, after)) is not None:
-            yield Claim(build, moved, inferred=True)
-        elif works is not None:
-            outside = bool(_OTHER_SIDE[works].search(lead))
-            yield Claim(build, works != outside, inferred=outside or lead.endswith("until"))
-        elif re.search(r"\b(?:since|starting(?: \w+)?|as of)$", lead):
-            yield Claim(build, False, inferred=True)
-
-
-def _side_of_move(before: str, after: str) -> bool | None:
-    """Whether this is the working side of "from A to B", "between A and B" or "downgrading to A"."""
-    move = next(reversed(list(_MOVE.finditer(before))), None)
-    downwards = move is not None and move["up"] is None
-    name = r"(?: ?\(?(?:(?:py)?torch|version|nightly|the))* ?"
-    if re.search(rf"\b(?:from|between){name}$", before) and re.match(rf" (?:to|and){name}[-=v]*(?:dev)?[12]", after):
-        return not downwards
-    if re.search(rf"\b(?:from|between) [^,;]{{0,40}}\d\S* (?:to|and){name}$", before):
-        return downwards
-    if move and re.search(rf"\bto{name}$", before) and not _CUES.search(before[move.end() :]):
-        cured = not downwards and re.search(r"\b(?:fix|solve|resolve)", after)
-        return downwards or bool(cured)
-    if "regress" in before + after and (re.match(r" ?(?:->|→)", after) or re.search(r"(?:->|→) ?$", before)):
-        return after.lstrip().startswith(("->", "→"))
-    if move and re.search(rf"\bfrom{name}$", before):
-        return not downwards
-    return None
-
-
-def _mentions(clause: str, *, dated: bool) -> Iterator[tuple[re.Match[str], BuildSpec]]:
-    """The numbers that are torch's, not Python's, CUDA's or another package's."""
-    ours, end = True, None
-    for match in _MENTION.finditer(clause):
-        if match[0].startswith(("torch", "pytorch", "pt")):
-            ours = True
-        elif end is None or not _JOINED.fullmatch(clause[end : match.start()]):
-            ours = _follows_torch(clause[max(0, match.start() - 60) : match.start()])
-        end = match.end()
-        try:
-            build = parse_build_spec(match["build"])
-        except ValueError:
-            continue
-        if ours and (build.version or dated) and not re.match(r"1\.(1[5-9]|[2-9]\d)|2\.[4-9]\d", match["build"]):
-            yield match, build
-
-
-def _follows_torch(before: str) -> bool:
-    if before.rstrip().endswith((",", "(", "|")):
-        return True
-    words = [word for word in re.findall(r"[a-z]\w*", before) if not _SKIPPED.fullmatch(word)]
-    if (
-        len(words) > 1
-        and words[-1] in ("from", "to")
-        and re.search(r"(?:upgrad|updat|downgrad|bump)\w* \w+ \w+ $", before)
-    ):
-        words.pop()  # "upgraded numpy to"
-    return bool(_BEFORE_TORCH.fullmatch(words[-1] if words else ""))
-
 
 T = TypeVar("T")
 
+_OWN = (r"(?i:PyTorch version)(?: \(e\.g\., 1\.0\))?: *([\w.+]+)", r"\[pip3?\] torch==([\w.+]+)")
+_READS_BYTECODE = re.compile(r"torch\.compile|_dynamo|torch\.export|\.compile\(")
+_MOST_CLAIMS = 200
 
-def add_builds(draft: Draft, claims: Sequence[Claim], text: str) -> None:
-    own = _field(text, r"(?i:PyTorch version)(?: \(e\.g\., 1\.0\))?: *([\w.+]+)", parse_build_spec)
-    own = own or _field(text, r"\[pip3?\] torch==([\w.+]+)", parse_build_spec)
-    good, bad = _ends(claims, own)
-    if good and bad and _is_before(bad.build, good.build):
-        draft.notes.append("The good build is later than the bad one, so the search looks for the fix. Is that meant?")
-        good = replace(good, inferred=True)
-    if good:
-        (draft.guess if good.inferred else draft.found)("good", str(good.build), _why(good, "works"))
-    else:
+
+@dataclass(frozen=True)
+class _End:
+    build: BuildSpec
+    why: str
+    guessed: bool = True
+
+
+def add_builds(draft: Draft, claims: Sequence[Claim], prose: Sequence[str], text: str) -> None:
+    own = _own_build(text)
+    claims = _credible(claims[:_MOST_CLAIMS], own)
+    good, bad = _ends(claims, own, _built_from_source(text))
+    is_fix = bool(good and bad and _is_before(bad.build, good.build))
+    if good and is_fix:
+        draft.notes.append(f"It seems to be fixed in {good.build}, so the search looks for the fix. Is that meant?")
+    # Prose is easily misread, so an end is found only where the rest of the report fits it.
+    alone = bool(bad and not good) and len({_position(build) for build in _all_named(claims, own)}) == 1
+    fits = alone or bool(good and bad and not is_fix)
+    for key, end in (("good", good), ("bad", bad)):
+        if end:
+            (draft.found if fits and not end.guessed else draft.guess)(key, str(end.build), end.why)
+    if bad and bad.build.date and bad.build.version and not is_fix:
+        release = Version(bad.build.version).base_version
+        draft.notes.append(f"If the nightlies cannot be had, try releases. The one that they led to is {release}.")
+    if not good:
         draft.missing.append("good: no version is said to work. Name one, or the search walks back to find one")
-    if bad:
-        (draft.guess if bad.inferred else draft.found)("bad", str(bad.build), _why(bad, "fails"))
-    else:
+    if not bad:
         draft.missing.append("bad: no published version is said to fail. Name one, or the latest is taken")
-    ends = [claim.build for claim in (good, bad) if claim]
-    _add_python(draft, text)
-    _add_variant(draft, text, own, ends)
+    days = [_day_of(end.build) for end in (good, bad) if end]
+    _add_python(draft, prose, text, days)
+    _add_variant(draft, text, own, days)
 
 
-def _why(claim: Claim, verb: str) -> str:
-    return f"the report implies that it {verb}" if claim.inferred else f"the report says that it {verb}"
+def _all_named(claims: Sequence[Claim], own: BuildSpec | None) -> list[BuildSpec]:
+    return [claim.build for claim in claims] + ([own] if own else [])
 
 
-def _ends(claims: Sequence[Claim], own: BuildSpec | None) -> tuple[Claim | None, Claim | None]:
-    """The narrowest window that the claims support."""
+def _credible(claims: Sequence[Claim], own: BuildSpec | None) -> list[Claim]:
+    """Beside torch 2, a bare 1.5 is seldom a version. "The 2.4 nightly" gives way to one that is named."""
+    builds = _all_named(claims, own)
+    versions = [Version(build.version) for build in builds if build.version]
+    nightlies = {Version(build.version).release[:2]: build for build in builds if build.version and build.date}
+    credible = []
+    for claim in claims:
+        series = Version(claim.build.version or "2").release[:2]
+        if not claim.bare or series >= (1, 10) or max(versions) < Version("2.1"):
+            credible.append(replace(claim, build=nightlies.get(series, claim.build)) if claim.early else claim)
+    return credible
+
+
+def _own_build(text: str) -> BuildSpec | None:
+    """The reporter's, as collect_env prints it. A transcript of each side prints two, and then neither counts."""
+    for pattern in (_OWN[0] + r"\s+Is debug", *_OWN):
+        if len(set(re.findall(pattern, text))) == 1:
+            return _field(text, pattern, parse_build_spec)
+    return None
+
+
+def _built_from_source(text: str) -> BuildSpec | None:
+    """The release that the reporter's own build, such as 2.6.0a0+git1234, led to."""
+    return _field(text, r"(?i:PyTorch version): *(\d\.\d+\.\d)(?:a0|rc\d)", parse_build_spec)
+
+
+def _ends(claims: Sequence[Claim], own: BuildSpec | None, led_to: BuildSpec | None) -> tuple[_End | None, _End | None]:
+    """The narrowest window that the claims support. What is only named fills it up: the search tests both ends."""
     goods, bads = _side(claims, works=True), _side(claims, works=False)
-    if own and not bads and all(claim.inferred or _position(claim.build) != _position(own) for claim in goods):
-        bads = [Claim(own, works=False, inferred=True)]
+    named = _side(claims, works=None)
+    if not bads:
+        plainly_good = {_position(end.build) for end in goods if not end.guessed}
+        if own and _position(own) not in plainly_good:
+            bads = [_End(own, "the reporter's own version")]
+        elif later := [end for end in named if not goods or _is_before(goods[-1].build, end.build)]:
+            bads = later[:1] if goods else later[-1:]
+        elif led_to and _position(led_to) not in plainly_good:
+            bads = [_End(led_to, "the release after the reporter's build from source")]
+        elif goods and goods[0].build.is_release and any(claim.fixed for claim in claims):
+            bads = named[-1:] or [_End(_series_before(goods[0].build), "the release before the one said to fix it")]
+        elif goods and (named or (len(goods) > 1 and goods[-1].guessed)):
+            bads = [_End(goods.pop().build, "the newest that the report names")]
+    if bads and not goods:
+        if own:
+            named = sorted([*named, _End(own, "the reporter's own version")], key=lambda end: _position(end.build))
+        goods = [end for end in named if _is_before(end.build, bads[0].build)]
     pairs = [(good, bad) for good in reversed(goods) for bad in bads if _position(good.build) != _position(bad.build)]
     if not pairs:
-        return (goods[-1] if goods and not bads else None), (bads[0] if bads else None)
+        # From the newest, for the walk back passes the others, and they may have been misread.
+        mine = [end for end in bads if own and _position(end.build) == _position(own)]
+        return (goods[-1] if goods and not bads else None), ((mine or bads)[-1] if bads else None)
     # A regression before a fix, and two of a kind before a release paired with a nightly.
     return max(
         pairs,
@@ -217,12 +119,28 @@ def _ends(claims: Sequence[Claim], own: BuildSpec | None) -> tuple[Claim | None,
     )
 
 
-def _side(claims: Sequence[Claim], *, works: bool) -> list[Claim]:
-    """One side's claims, oldest first, less those that a plainer or earlier claim contradicts."""
-    firmest: dict[tuple[int, ...], Claim] = {}
-    for claim in sorted(claims[:200], key=lambda claim: claim.inferred):
-        firmest.setdefault(_position(claim.build), claim)
-    return [firmest[position] for position in sorted(firmest) if firmest[position].works == works]
+def _side(claims: Sequence[Claim], *, works: bool | None) -> list[_End]:
+    """One side's builds, oldest first. Of several claims about a build, the plainest and then the first decides."""
+    by_build: dict[tuple[int, ...], list[Claim]] = {}
+    for claim in sorted(claims, key=lambda claim: (claim.works is None, claim.inferred)):
+        by_build.setdefault(_position(claim.build), []).append(claim)
+    return [_end(said) for _, said in sorted(by_build.items()) if said[0].works == works]
+
+
+def _end(said: Sequence[Claim]) -> _End:
+    first = said[0]
+    build = next((claim.build for claim in said if claim.build.version), first.build)  # rather than its date alone
+    if first.works is None:
+        return _End(build, "the report names it, with no verdict")
+    verb = "works" if first.works else "fails"
+    if any(claim.works == (not first.works) for claim in said):
+        return _End(build, "the report can be read both ways")
+    return _End(build, f"the report {'implies' if first.inferred else 'says'} that it {verb}", first.inferred)
+
+
+def _series_before(release: BuildSpec) -> BuildSpec:
+    major, minor, patch = Version(release.version or "0").release
+    return BuildSpec(version=f"{major}.{minor}.0" if patch else f"{major}.{minor - 1}.0" if minor else "1.13.0")
 
 
 def _position(build: BuildSpec) -> tuple[int, ...]:
@@ -235,33 +153,44 @@ def _is_before(first: BuildSpec, second: BuildSpec) -> bool:
     return _position(first) < _position(second)
 
 
-def _add_python(draft: Draft, text: str) -> None:
-    if python := _field(text, r"(?i:Python version): *(\d\.\d+)", parse_python):
-        draft.found("python", python, "from collect_env; remove it if the good build has no such wheel")
-    elif python := _field(text, r".{0,300}?/python(3\.\d+)/(?:site|dist)-packages", parse_python):
-        draft.guess("python", python, "from the paths in the traceback")
+def _day_of(build: BuildSpec) -> dt.date:
+    """A day whose nightlies were built for about the same Pythons and variants."""
+    version = Version(build.version or "0")
+    cut = branch_cut((version.major, version.minor))
+    return build.date or (cut[0] if cut else dt.date.today())
+
+
+def _add_python(draft: Draft, prose: Sequence[str], text: str, days: Sequence[dt.date]) -> None:
+    """Left free where it hardly matters, so that the search takes one that is at hand and covers the window."""
+    printed = _field(text, r"(?i:Python version): *(\d\.\d+)", parse_python)
+    python = printed or _field(text, r".{0,300}?/python(3\.\d+)/(?:site|dist)-packages", parse_python)
+    if not python:
+        return
+    discussed = any(re.search(rf"(?i)python ?{re.escape(python)}\b", line) for line in prose[:1])
+    pinned = "==" in str(draft.value("requirements"))
+    if not all(was_built(day, python, "cpu") for day in days):
+        draft.notes.append(f"The reporter's Python, {python}, is left out: not all of the window is built for it.")
+    elif discussed or pinned or draft.value("device") == "cuda" or _READS_BYTECODE.search(draft.code):
+        why = "from collect_env" if printed else "from the paths in the traceback"
+        (draft.found if printed else draft.guess)("python", python, why)
     else:
-        draft.notes.append("No usable Python version was found. One that covers the window will be chosen.")
+        draft.notes.append(f"The reporter had Python {python}. If the bug does not show, try --python {python}.")
 
 
-def _add_variant(draft: Draft, text: str, own: BuildSpec | None, ends: Sequence[BuildSpec]) -> None:
+def _add_variant(draft: Draft, text: str, own: BuildSpec | None, days: Sequence[dt.date]) -> None:
+    """Only a GPU's bug keeps it: others run on the small CPU wheels."""
     variant = (
         (own.variant if own else None)
         or _field(text, r"(CUDA) used to build PyTorch: *(\d+\.\d)", parse_variant)
         or _field(text, r"(ROCM) used to build PyTorch: *(\d+\.\d+)", parse_variant)
-        or _field(text, r"CUDA used to build PyTorch: *(None)", lambda _: "cpu")
     )
-    needs_cuda = any(entry.key == "device" and entry.value == "cuda" for entry in draft.entries)
-    series = {end.version.split(".")[1] for end in ends if end.version}
-    elsewhere = own and own.version and len(ends) == 2 and series and own.version.split(".")[1] not in series
-    if variant is None:
-        draft.notes.append("No variant was found. One that suits the window and this machine will be chosen.")
-    elif elsewhere or (needs_cuda and variant in ("cpu", "xpu")):
-        draft.notes.append(
-            f"The variant in collect_env, {variant}, is left out: it does not fit the rest of the report."
-        )
-    else:
-        draft.found("variant", variant, "from collect_env; remove it if the good build has no such wheel")
+    if not variant or variant == "cpu":
+        return
+    on_gpu = draft.value("device") == "cuda" and variant != "xpu"
+    if on_gpu and all(was_built(day, "", variant) for day in days):
+        draft.found("variant", variant, "the reporter's own build")
+    elif draft.value("device") != "cpu":
+        draft.notes.append(f"The reporter's variant, {variant}, is left out. One that suits the window will be chosen.")
 
 
 def _field(text: str, pattern: str, parse: Callable[[str], T]) -> T | None:

@@ -64,18 +64,18 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> None:
         raise
 
 
-_HEADER = "Drafted from a bug report. Read repro.py before you run it: a stranger wrote it."
+_HEADER = "Drafted from a bug report. Read its Python before you run it: a stranger wrote it."
 # Two lines, because Python obeys a `coding:` comment in the first two.
-_SCRIPT_HEADER = (
-    "# From a bug report. Read it before you run it.\n# It must exit 0 on a good build, and fail on a bad one.\n"
-)
+_SCRIPT_HEADER = "# From a bug report. Read it before you run it.\n# repro.yaml says what counts as its failure.\n"
+_WRITER_HEADER = "# From a bug report. Read it before you run it.\n# It saves what repro.py loads.\n"
 _NO_SCRIPT = 'import sys\n\nprint("The report held no code. Write the repro in repro.py.")\nsys.exit(125)\n'
 
 
 def render_files(draft: Draft) -> dict[str, str]:
     comments = [_HEADER, *(f"NOT FOUND: {what}." for what in draft.missing), *draft.notes]
     lines = [*(f"# {_one_line(comment)}" for comment in comments), "", *map(_entry_line, draft.entries)]
-    return {"repro.yaml": "\n".join(lines) + "\n", "repro.py": _SCRIPT_HEADER + (draft.script or _NO_SCRIPT)}
+    files = {"repro.yaml": "\n".join(lines) + "\n", "repro.py": _SCRIPT_HEADER + (draft.script or _NO_SCRIPT)}
+    return files | ({"save.py": _WRITER_HEADER + draft.writer} if draft.writer else {})
 
 
 def render_summary(draft: Draft) -> str:
@@ -99,7 +99,7 @@ def _entry_line(entry: DraftEntry) -> str:
 
 def _assignment(entry: DraftEntry) -> str:
     # Inside a flow list, the writer puts any value on one line and quotes whatever needs it.
-    listed = yaml.safe_dump([entry.value], default_flow_style=True, width=math.inf, allow_unicode=True)
+    listed = yaml.safe_dump([entry.value], default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True)
     return f"{entry.key}: {listed.strip()[1:-1]}"
 
 

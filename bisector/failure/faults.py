@@ -33,7 +33,8 @@ _TABLE = (
         r"|Driver/library version mismatch|unsupported display driver|forward compatibility was attempted"
         r"|libcuda\.so[.\d]*: cannot open",
         "The NVIDIA driver is missing or too old for this build. Update it, or choose an older `variant`: CUDA 11 "
-        "needs driver 450, CUDA 12 needs 525 and CUDA 13 needs 580.",
+        "needs driver 450, CUDA 12 needs 525 and CUDA 13 needs 580. If the run was meant for the CPU, the "
+        'script names "cuda" itself: edit it, or use REPRO_DEVICE.',
     ),
     _row(
         "gpu_arch",

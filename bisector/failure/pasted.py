@@ -6,6 +6,7 @@ from itertools import islice
 
 from bisector.failure.faults import fault_behind, find_fault
 from bisector.failure.lines import LogLine
+from bisector.failure.quoted import quoted_errors, told_crashes
 from bisector.failure.reading import ParsedLog, Role, distinct, read_log, role_of, without_bystanders
 from bisector.failure.runners import read_exits
 from bisector.failure.stacks import native_words, signal_failure, signal_of_exit, stack_frames
@@ -38,6 +39,8 @@ def _failures(log: ParsedLog) -> list[Failure]:
     lesser = [seen.failure for seen in log.sightings if seen.standing in ("caught", "lone")]
     ignored = [seen.failure for seen in log.sightings if seen.standing == "ignored"]
     deaths, exits = _rank_deaths(log, explained=sum(role_of(each) != Role.LAUNCHER for each in fatal + lesser))
+    if not any(failure.kind == "signal" for failure in fatal + deaths):
+        deaths = [_with_native_words(crash, log) for crash in told_crashes([line.text for line in log.lines])]
     everything = fatal + deaths + exits + lesser
     # A failed test is a failure even if it only lost a connection.
     wanted = {id(failure) for failure in without_bystanders(everything) + tests}
@@ -94,9 +97,11 @@ def _hangs(log: ParsedLog) -> list[Failure]:
 
 
 def _last_resort(log: ParsedLog) -> list[Failure]:
-    """Errors of native code, the engine or the loader, which come with no traceback."""
+    """Errors that come with no traceback: those of native code, the engine or the loader, and quoted ones."""
     if words := native_words(log.lines):
         return [_with_native_words(signal_failure("SIGABRT", None), log)]
+    if quoted := quoted_errors([line.text for line in log.lines]):
+        return quoted
     said = [line.text.strip() for line in log.lines if "Warning" not in line.text]
     if not find_fault("\n".join(said)):
         return []

@@ -42,7 +42,8 @@ _SHELL = re.compile(
     re.IGNORECASE,
 )
 _NATIVE_WORDS = re.compile(
-    r"\s*what\(\): +(.*)|(terminate called without.*|(?:free|malloc|realloc|munmap_chunk)\(\): .*|double free.*"
+    r"\s*what\(\): +(.*)|(?:.* \.\.\. )?(terminate called without.*"
+    r"|(?:free|malloc|realloc|munmap_chunk)\(\): .*|double free.*"
     r"|corrupted (?:size|double).*|.*Assertion `.*' failed.*)"
 )
 _STACK_FRAME = re.compile(r'\s*File "([^"]+)", line (\d{1,9}) in (.+)')

@@ -9,6 +9,7 @@ from bisector.model.errors import MachineError
 from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.projects.torch.variants import why_unsuitable
 from bisector.repro import Repro
+from bisector.repro.devices import NAMES_CUDA, names_cuda
 from bisector.runner.request import Device, Executor
 from bisector.runner.runtimes.local import OWN_PYTHON
 
@@ -22,16 +23,22 @@ def choose_device(repro: Repro, executor: Executor) -> Device:
     if trouble := executor.accelerators.trouble:
         raise MachineError(
             f"This machine's GPUs cannot be used: {trouble}. After a driver upgrade, reboot or restart the container. "
-            "To test on the CPU instead, pass --device cpu."
+            + _on_the_cpu(repro, "To test on the CPU instead, pass --device cpu.")
         )
     here = len(executor.accelerators.gpus)
     if repro.device == "cuda" and here < repro.gpus:
         raise MachineError(
             f"{repro.name} needs CUDA with {repro.gpus} GPU{'s' * (repro.gpus > 1)}, and {here or 'none'} "
             f"{'are' if here > 1 else 'is'} visible here. Run it on a machine that has enough (see `bisect doctor` and "
-            "CUDA_VISIBLE_DEVICES), or pass --device cpu if the bug shows without a GPU too."
+            "CUDA_VISIBLE_DEVICES). " + _on_the_cpu(repro, "Or pass --device cpu if the bug shows without a GPU too.")
         )
     return "cuda" if here >= repro.gpus else "cpu"
+
+
+def _on_the_cpu(repro: Repro, advice: str) -> str:
+    """The flag alone does not help a script that asks for CUDA whatever it is told."""
+    scripts = [repro.files[stage.script] for stage in repro.stages if stage.script]
+    return NAMES_CUDA if any(names_cuda(script.decode(errors="replace")) for script in scripts) else advice
 
 
 class Targets:

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bisector.draft import draft_from_report, render_files, render_summary, script
+from bisector.draft import draft_from_report, render_files, render_summary, script, snippets
 from bisector.model.errors import UsageError
 from bisector.repro import load_repro
 
@@ -25,12 +25,13 @@ PIECES = [
         "20240501 nightly",
     ),
     *("torchrun --nproc_per_node=", "0", "9999", " a.py ", "python -c ", "TORCH_LOGS=+all ", "hangs", "SIGSEGV"),
+    *("slower", "memory leak", "print(x)\n", "torch.save(x)\n", "torch.load(x)\n", "# on torch ", "|", "|---|---|\n"),
     *("\nPyTorch version: ", "+cpu", "\nPython version: 3.", "\nCUDA used to build PyTorch: ", "None", "12.1"),
     *("RuntimeError: ", 'Traceback (most recent call last):\n  File "a", line 1\n', "\nsetup: [x]\n", "<!--", "null"),
 ]
 DRAFT_KEYS = {
     *("description", "script", "args", "requirements", "launcher", "nproc", "gpus", "env", "device"),
-    *("good", "bad", "python", "variant", "expect", "timeout", "flaky", "untrusted"),
+    *("good", "bad", "python", "variant", "expect", "timeout", "flaky", "untrusted", "compare", "metric", "stages"),
 }
 
 
@@ -56,8 +57,9 @@ def test_text_with_no_code_and_no_version_gives_the_reason(text):
 @pytest.mark.parametrize("line", ["f(", "x = [1,", "'''", "if x:", "@a", "a \\", " else:", "x = 1"])
 def test_the_text_parsed_grows_with_the_length_alone(monkeypatch, line):
     parsed = []
-    parse = script.parse
-    monkeypatch.setattr(script, "parse", lambda code: parsed.append(len(code)) or parse(code))
+    parse = snippets.parse
+    for module in (script, snippets):
+        monkeypatch.setattr(module, "parse", lambda code: parsed.append(len(code)) or parse(code))
     text = "import torch\n" + f"{line}\n" * 3000
     draft_from_report(text)
     assert sum(parsed) < 60 * len(text)

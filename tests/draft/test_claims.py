@@ -53,6 +53,14 @@ def ends(prose):
         "The error occurs in 2.4.0, not in 2.3.0.",
         "With 2.3.0 it runs. With 2.4.0 it doesn't.",
         "Everything was fine until 2.4.0. The last working release is 2.3.0.\nPyTorch version: 2.4.0",
+        "Fails in 2.4 (but not 2.3)",
+        "Works on 2.3, but broken in 2.4RC",
+        "2.3.0 is faster than 2.4.0",
+        "The error started in torch 2.4 and was absent in torch 2.3",
+        "A workaround for the crash in 2.4 is to use torch 2.3",
+        "This runs on torch 2.3 cpu, but doesn't anymore on torch 2.4",
+        "In torch 2.4 the backward pass gives zeros, whereas in torch 2.3 it gave ones.",
+        "With torch 2.4 eager works, but compile fails. With torch 2.3 both work.",
         "```\nx = torch.ones(1)  # ok in 2.3, error in 2.4\n```",
     ],
 )
@@ -74,10 +82,36 @@ def test_ways_to_say_that_2_3_works_and_2_4_fails(prose):
         ("It failed on 2024-03-05 in our CI.", (None, None)),
         ("It works with numpy 2.0 and 2.1, and fails with transformers version 2.3.", (None, None)),
         ("I upgraded numpy from 2.0 to 2.1.", (None, None)),
-        ("Works in 2.3.\n\nPyTorch version: 2.5.0a0+git1234567", ("2.3.0", None)),
+        ("Works in 2.3.\n\nPyTorch version: 2.5.0a0+git1234567", ("2.3.0", "2.5.0")),
+        ("Fine in 2.3.1, fails in the 2.4 nightly (2.4.0.dev20240611).", ("2.3.1", "2.4.0.dev20240611")),
+        ("It worked in 1.9.1 and fails on torch 2.1.", ("1.9.1", "2.1.0")),
         ("Works in 2.3.\n\nPyTorch version: 2.3.0", ("2.3.0", None)),
         ("The loss should be 1.5 but is wrong: 2.3", (None, None)),
     ],
 )
 def test_other_claims(prose, expected):
     assert ends(prose) == expected
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Unlike 2.3, torch 2.4 raises an error",
+        "torch 2.3 correctly raises an error. torch 2.4 silently passes.",
+        "In 2.3 this raised a helpful error, as expected. In 2.4 it segfaults.",
+        "With torch 2.4, passing a tuple returns None. With torch 2.3 it returns a tensor.",
+        "To avoid the error I pinned torch to 2.3. It crashes with torch 2.4.",
+        "This is a regression: 2.3 handles it, 2.4 does not",
+        "Since 2.4 only float32 works",
+        "Error when loading a checkpoint from torch 2.1 in torch 2.4",
+        "Error in torch 2.4: the result is 1.5 instead of 2.0",
+        "In torch 2.4 a scale of 2.0 fails, and a scale of 1.5 works",
+        "It fails for lr = 1.0 and works with 1.1\nPyTorch version: 2.4.0",
+        "It fails on torch 2.4 (Ubuntu, 2.1 GHz)",
+        "It fails with lightning (2.2.1).\nPyTorch version: 2.4.0",
+        "With PyTorch 2.3, the output is a NaN matrix, but with PyTorch 2.4, it is a zeros matrix.",
+    ],
+)
+def test_what_may_be_misread_is_never_listed_as_found(prose):
+    found = {(entry.key, entry.value) for entry in draft_from_report(prose + CODE).entries if not entry.guessed}
+    assert {entry for entry in found if entry[0] in ("good", "bad")} <= {("good", "2.3.0"), ("bad", "2.4.0")}
