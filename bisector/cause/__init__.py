@@ -127,6 +127,8 @@ class CauseSearch:
             like = self._environments.contents(experiments.sides[experiments.failing], self._cancel)
             with self._using_the_repository():
                 SourceSearch(experiments, history, self._repository, like, building, found, self._notes, leases).run()
+            if found.culprit and found.files:
+                self._functions.within(found.files, [experiments.failing], is_proven=True)
         else:
             self._notes.add("Nothing is built from source, because the commits between the two builds are not known.")
 

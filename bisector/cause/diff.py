@@ -26,8 +26,10 @@ def patch_file(files: Mapping[str, tuple[bytes | None, bytes | None]]) -> bytes:
     lines = []
     for path, (old, new) in files.items():
         mode = "new file mode 100644\n" if old is None else "deleted file mode 100644\n" if new is None else ""
-        lines.append(f"diff --git a/{path} b/{path}\n{mode}".encode())
-        names = [b"/dev/null" if text is None else f"{side}/{path}".encode() for side, text in (("a", old), ("b", new))]
+        mode += "index e69de29..0000000\n" * (old == b"" and new is None)  # or patch takes it for reversed
+        a, b = (f'"{side}/{path}"' if " " in path else f"{side}/{path}" for side in "ab")
+        lines.append(f"diff --git {a} {b}\n{mode}".encode())
+        names = [b"/dev/null" if text is None else name.encode() for name, text in ((a, old), (b, new))]
         before, after = (io.BytesIO(text or b"").readlines() for text in (old, new))
         for line in difflib.diff_bytes(difflib.unified_diff, before, after, names[0], names[1]):
             lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisector.cause.changes import Explanation, Side
+from bisector.cause.diff import undo
 from bisector.cause.experiments import Experiments
 from bisector.cause.suspects import native_paths
 from bisector.envs.lock import Lock
 from bisector.git.history import History
 from bisector.git.repository import Repository
-from bisector.model.build import Candidate
+from bisector.model.build import Candidate, Patch
 from bisector.model.errors import CancelledError, MachineError
 from bisector.model.events import Notes, Step
 from bisector.model.units import format_duration
@@ -51,6 +52,7 @@ class SourceSearch:
         """`like` is the lock of the failing side. Every build of ours gets its dependencies."""
         self._experiments = experiments
         self._history = history
+        self._read = repository.files
         self._found = found
         self._notes = notes
         self._leases = leases
@@ -71,12 +73,15 @@ class SourceSearch:
             f"Building from source: native code changes in {len(line.built) - 1} of {commits}, so this takes about "
             f"{counted(self._likely, 'build')}, less those that are cached."
         )
+        outdated = len(self._found.remarks)
         try:
             first = 0
             while (span := self._find_flip(first)) and (first := self._undone_at(span)):
                 pass
             if span:
                 self._conclude(*span)
+            if self._found.culprit:  # the doubts of the swap are settled
+                del self._found.remarks[:outdated]
         finally:
             cached = len(self._known) - self._made
             self._notes.add(f"Source builds: {self._made} made, {cached} from the cache.")
@@ -115,14 +120,31 @@ class SourceSearch:
         return None if finding.reason == "gradual" else span
 
     def _undone_at(self, span: Span) -> int:
-        """The position of a revert that behaves as before again, or 0. Then a later flip is what the build shows."""
+        """A later position that behaves as before again, or 0. Then a later flip is what the build shows."""
+        if not 1 < span[1] < self._line.last:
+            return 0
         revert = self._history.reverts.revert_of.get(self._line.shas[span[1]])
-        at = self._line.shas.index(revert.sha, 1) if revert and span[1] > 1 else 0
+        at = self._line.shas.index(revert.sha, 1) if revert else self._rewritten_at(span[1])
         if not (at and (candidate := self._line.candidate(at)) and self._experiments.stays(candidate, Side.BEFORE)):
             return 0
         shas = self._line.shas
         self._found.remarks.append(f"An earlier flip, by {shas[span[1]][:12]}, was undone by {shas[at][:12]}.")
         return at
+
+    def _rewritten_at(self, flipped: int) -> int:
+        """The first later commit that changes this one's own lines, as a fix would; or 0."""
+        commit, layout = self._line.commit(flipped), self._experiments.changes.layout
+        paths = [*native_paths(commit, layout), *filter(layout.member_of, commit.edits)]
+        for at in range(flipped + 1, self._line.last - 1):  # the last one is the published build's
+            later = self._line.commit(at).edits
+            for own, edit in ((commit.edits[path], later[path]) for path in paths if path in later):
+                if own.is_submodule or edit.is_submodule:
+                    continue
+                texts = self._read({blob for blob in (edit.new, own.old, own.new) if blob})
+                now, old, new = (texts.get(blob or "") for blob in (edit.new, own.old, own.new))
+                if old is not None and undo(now, old, new) == now:
+                    return at
+        return 0
 
     def _conclude(self, before: int, after: int) -> None:
         line, found, (old, new) = self._line, self._found, map(self._experiments.name, Side)
@@ -137,12 +159,24 @@ class SourceSearch:
         else:
             commit, is_native = line.commit(after), after in line.built
             summary = f"Built from source, commit {commit.sha[:12]} behaves as {new} does, and its parent as {old}."
-            if is_native:
-                paths = native_paths(commit, self._experiments.changes.layout) or list(commit.edits)
-                found.conclude("native", f"{summary} It changes {first_few(paths, 5)}.")
-            else:
-                found.conclude("python", summary, line.files([after]))
+            paths = native_paths(commit, self._experiments.changes.layout) or list(commit.edits)
+            found.conclude("unknown", f"{summary} It changes both Python and {first_few(paths, 5)}.")
             found.culprit, found.flipping, found.binaries_matter = commit.sha, [], False
+            side = self._with_only_its_python(after) if is_native else Side.AFTER
+            if side == Side.BEFORE:
+                found.conclude("native", f"{summary} It changes {first_few(paths, 5)}.")
+            elif side == Side.AFTER:
+                found.conclude("python", summary, line.files([after]))
+
+    def _with_only_its_python(self, at: int) -> Side | None:
+        """How the parent behaves with this commit's Python."""
+        files, parent = self._line.files([at]), self._line.candidate(at - 1)
+        if not (files and parent):
+            return Side.BEFORE
+        patch = Patch({**parent.patch.files, **{member: new for member, (_, new) in files.items()}})
+        label = f"the Python of commit {self._line.shas[at][:12]} over its parent"
+        mixed = replace(parent, patch=patch, experiment=label)
+        return next((side for side in Side if self._experiments.stays(mixed, side)), None)
 
     def _between(self, before: int, after: int) -> list[str]:
         return self._line.shas[max(before + 1, 2) : min(after + 1, self._line.last)]

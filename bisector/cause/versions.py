@@ -144,8 +144,11 @@ class VersionSearch:
         if any(native_paths(commit, layout) for commit in history.commits[position:]):
             return "but not in the older build, so it or a later commit may have made the change in native code"
         later = (layout.member_of(path) for commit in history.commits[position + 1 :] for path in commit.edits)
-        if any(member in self._deciding.active for member in later):
+        loaded = set(self._deciding.active).union(*(trace.imported for trace in experiments.traces))
+        if any(member in loaded or not member.endswith(".py") for member in filter(None, later)):
             return "but not in the older build, so a later commit to other code that ran may have made the change"
+        if experiments.changes.dependencies:
+            return "but not in the older build, so a dependency that moved may have made the change"
         return None
 
     def _blame_the_older_branch(self) -> None:

@@ -6,7 +6,9 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-_PR_LINK = re.compile(r"^(?:Pull Request resolved:|Reverted) https://\S+/pull/(\d{1,9})", re.MULTILINE)
+_PR_LINK = re.compile(
+    r"(?:^(?:Pull Request resolved:|Reverted) https://\S+/pull/|\AMerge pull request #)(\d{1,9})", re.MULTILINE
+)
 _PR_IN_TITLE = re.compile(r"(?:\((?=#\d+\))|^Merge pull request )#(\d{1,9})\b")
 _REVERTED_HASH = re.compile(r"^This reverts commit ([0-9a-f]{7,40})", re.MULTILINE)
 _REVERTED_TITLE = re.compile(r'Revert "(.*)"(?: \(#\d+\))?')

@@ -181,6 +181,8 @@ def test_the_patch_file_applies_whatever_the_files_are_like(tmp_path):
         "p/new/__init__.py": (None, b""),
         "p/new/more.py": (None, b"x"),
         "p/gone.py": (b"x\n", None),
+        "p/__init__.py": (b"", None),
+        "p/two words.json": (b"1\n", b"2\n"),
     }
     (tmp_path / "p").mkdir()
     for path, (old, _) in files.items():

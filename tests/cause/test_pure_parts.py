@@ -68,3 +68,7 @@ def test_a_change_is_undone_in_a_later_file_only_where_its_lines_still_stand():
     assert undo(new + new, old, new) == new + new
     assert undo(new, None, new) is None
     assert is_undone(b"more\n" + old, old, new) and not is_undone(b"a\nrewritten\nc\n", old, new)
+
+
+def test_a_merge_commit_has_the_number_of_its_pull_request():
+    assert Commit(sha="a", author="", message="Merge pull request #12 from some/branch\n\nSpeed up").pr == 12

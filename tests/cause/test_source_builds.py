@@ -104,6 +104,28 @@ def test_a_flip_that_was_reverted_is_not_the_answer(library):
     assert library.search("--build")["culprit"]["commit"] == culprit
 
 
+def test_rule_11_a_flip_that_was_mended_without_a_revert_is_not_the_answer(library):
+    library.native(2)
+    for number in range(3):
+        library.change("Add a helper", {"csrc/helper.c": f"int helper{number};"})
+    library.native(4)
+    culprit = library.native(1)
+    library.release("2.0")
+    assert library.search("--build")["culprit"]["commit"] == culprit
+
+
+def test_the_python_of_a_commit_that_also_touches_native_code_is_not_called_native(library):
+    library.native(5)
+    python = area(*CHECK, "if corners() == 5: raise ValueError('five')")
+    culprit = library.change("Refuse five", python | {"csrc/helper.c": "int helper;"})
+    library.native()
+    library.release("2.0")
+    result = library.search("--build")
+    assert (result["culprit"]["commit"], result["cause"]["kind"]) == (culprit, "python")
+    assert result["cause"]["functions"] == [{"file": "shapes/core.py", "name": "area"}]
+    assert "does not show" not in result["cause"]["summary"]
+
+
 def test_a_commit_that_does_not_build_next_to_the_change_leaves_a_range(library):
     library.native()
     broken, mended = library.native("oops("), library.native(2)
