@@ -68,7 +68,7 @@ def check_confinement(repro: Repro, runtime: str, asked_for: str, notes: Notes) 
             "as its path alone, or use --runtime docker."
         )
     limits = {
-        "network: false": not repro.network,
+        "network: false": repro.offline or (repro.untrusted and not repro.network),
         "shm_size": repro.shm_size != Repro.shm_size,
         "memory": repro.memory is not None,
         "read-only mounts": bool(repro.mounts),
