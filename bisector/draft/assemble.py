@@ -1,5 +1,7 @@
 """From a report's text to a draft."""
 
+from itertools import islice
+
 from bisector.draft.builds import add_builds
 from bisector.draft.claims import find_claims, transcript_claims
 from bisector.draft.launch import add_launch
@@ -15,13 +17,18 @@ from bisector.model.errors import UsageError
 from bisector.model.failure import MachineFault
 from bisector.model.observation import Diagnosis
 
+_MOST_CLAIMS = 200
+
 
 def draft_from_report(report: str, source: str = "The report") -> Draft:
     """Raises a UsageError, with the reason, where a report holds nothing to bisect."""
     text = clean(report)
     blocks = split_blocks(text)
     snippets, prose = find_snippets(blocks)
-    claims = [*find_claims([*prose, *_comments(blocks)]), *transcript_claims(blocks)]
+    claims = [
+        *islice(find_claims([*prose, *_comments(blocks)]), _MOST_CLAIMS),
+        *transcript_claims(blocks)[:_MOST_CLAIMS],
+    ]
     # Fence marks glued to a traceback's first or last line would hide it.
     diagnosis = diagnose_log(line for block in blocks for line in (*block.lines, ""))
     draft = Draft(notes=[_machine_advice(diagnosis.fault)] if diagnosis.fault else [])

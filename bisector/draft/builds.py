@@ -19,7 +19,6 @@ T = TypeVar("T")
 
 _OWN = (r"(?i:PyTorch version)(?: \(e\.g\., 1\.0\))?: *([\w.+]+)", r"\[pip3?\] torch==([\w.+]+)")
 _READS_BYTECODE = re.compile(r"torch\.compile|_dynamo|torch\.export|\.compile\(")
-_MOST_CLAIMS = 200
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class _End:
 
 def add_builds(draft: Draft, claims: Sequence[Claim], prose: Sequence[str], text: str) -> None:
     own = _own_build(text)
-    claims = _credible(claims[:_MOST_CLAIMS], own)
+    claims = _credible(claims, own)
     good, bad = _ends(claims, own, _built_from_source(text))
     is_fix = bool(good and bad and _is_before(bad.build, good.build))
     if good and is_fix:

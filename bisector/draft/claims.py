@@ -25,7 +25,7 @@ _TROUBLE = (
 _SUCCESS = (
     r"(?:(?<!'m )(?<!am )work(?!a|er|fl|sp|lo)|(?<!ward )pass(?:es|ed|ing)?\b(?! an? )"
     r"|fine\b|good\b|ok(?:ay)?\b|succe|correct|as expected|fixed"
-    r"|supported|allowed|baseline|faster|expected(?=\)| (?:output|result|behavio|value)))"
+    r"|(?:is|was|the) right\b|supported|allowed|baseline|faster|expected(?=\)| (?:output|result|behavio|value)))"
 )
 _FILLER = r"(?: (?!work|pass|and\b)[\w']{1,12}){0,3}?"
 _CUES = re.compile(
@@ -92,8 +92,7 @@ class Claim:
     early: bool = False  # it is about the nightlies or candidates that led to this release
 
 
-def find_claims(prose: Iterable[str]) -> list[Claim]:
-    claims: list[Claim] = []
+def find_claims(prose: Iterable[str]) -> Iterator[Claim]:
     heading: bool | None = None  # what a line such as "Works with:" says of the list below it
     for text in _tables_as_sentences(map(_plain, prose)):
         if not text or re.match(r"\[(pip3?|conda)\]|pytorch version: [\w.+]+$", text):
@@ -101,11 +100,10 @@ def find_claims(prose: Iterable[str]) -> list[Claim]:
         if _MENTION.search(text):
             is_item = len(_MENTION.sub("", text).split()) <= 4 and not text.endswith(":")
             heading = heading if is_item else None
-            claims += _in_line(text, heading)
+            yield from _in_line(text, heading)
         else:
             cues = list(_CUES.finditer(text)) if text.endswith(":") or text.startswith("#") else []
             heading = cues[-1].lastgroup == "good" if cues and not _WEAK.match(cues[-1][0]) else None
-    return claims
 
 
 def named_in(line: str) -> list[BuildSpec]:

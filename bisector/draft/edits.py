@@ -1,4 +1,4 @@
-"""Lines added to a report's script, so that what it prints can be compared or measured. Each one is marked."""
+"""Lines added to a report's script, so that its bug can be seen, compared or measured."""
 
 import ast
 import re
@@ -10,6 +10,7 @@ _MARK = "  # added by bisect init"
 _NO_RESULT = re.compile(
     r"p?print\(|['\"]|\.\.\.$|[\w.]*\b(?:\w*seed|set_\w+|register_\w+|main|run_tests|eval|train|step|save)\(|.*\.backward\("
 )
+_VERSION = re.compile(r"(?<![\w.])torch\.(?:__version__|__file__|__config__\.show\(\)|version\.\w+)")
 _RANDOM = re.compile(r"rand|nn\.(?!Module)[A-Z]|normal|uniform|dropout|bernoulli|multinomial|sample|shuffle|models\.")
 
 
@@ -54,15 +55,35 @@ def showing_values(script: str) -> str:
     return b"\n".join(lines).decode()
 
 
+def showing_last(script: str) -> str:
+    """For a script that ends by keeping its result."""
+    match _body(script)[-1:]:
+        case [ast.Assign(targets=[ast.Name(id=name)])]:
+            return f"{script}print({name}){_MARK}\n"
+    return script
+
+
 def without_version(script: str) -> str:
-    """A printed version differs between any two builds."""
-    return re.sub(r"(?<![\w.])torch\.(?:__version__|__file__|__config__\.show\(\)|version\.\w+)", _hidden, script)
+    """A printed version differs between any two builds. Elsewhere it stays, for a script may branch on it."""
+    return re.sub(r"(?m)^[ \t]*print\(.*", lambda line: _VERSION.sub("str()", line[0]), script)
 
 
-def _hidden(found: re.Match[str]) -> str:
-    """Only where it is printed: a script may also branch on it. Other values on that line stay."""
-    line = found.string[: found.start()].rpartition("\n")[2]
-    return "str()" if re.match(r"\s*print\(", line) else found[0]
+def raising(script: str) -> str:
+    """A script that only prints its traceback exits 0."""
+    return re.sub(r"(?m)^([ \t]+)traceback\.print_exc\(\)$", rf"\g<0>\n\1raise{_MARK}", script)
+
+
+def failing_on_warning(script: str, text: str) -> str:
+    pattern = "(?s).*" + re.escape(text).replace("\\ ", " ")
+    return _after_imports(script, [f'import warnings; warnings.filterwarnings("error", {pattern!r})'])
+
+
+def calling(script: str) -> str:
+    """For a script that only defines functions, if its last one takes nothing."""
+    match _body(script)[-1:]:
+        case [ast.FunctionDef(name=name, args=arguments)] if not ast.unparse(arguments):
+            return f"{script}{name}(){_MARK}\n"
+    return script
 
 
 def _body(script: str) -> list[ast.stmt]:

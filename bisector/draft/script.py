@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bisector.draft import edits
 from bisector.draft.model import Draft
 from bisector.draft.snippets import Snippet, parse
 from bisector.repro.stages import never_run
@@ -89,11 +90,15 @@ def add_script(draft: Draft, snippets: Sequence[Snippet]) -> None:
         return
     chosen = _with_companions(pieces, max(candidates, key=lambda index: _merit(*pieces[index])))
     draft.script, imports = with_usual_imports("\n\n".join(pieces[index][0].code for index in chosen))
+    uncalled = never_run(draft.script) == "functions"
+    if uncalled:
+        draft.script = edits.calling(draft.script)
     draft.typed = any(pieces[index][0].typed for index in chosen)
     doubts = [
         *([f"joined from {len(chosen)} pieces of code"] if len(chosen) > 1 else []),
         *(["the report holds other code too"] if set(candidates) - set(chosen) else []),
         *([f"added: {'; '.join(imports)}"] if imports else []),
+        *(["it did not call its functions"] if uncalled else []),
     ]
     (draft.guess if doubts else draft.found)("script", "repro.py", "; ".join(doubts) or "the report's code")
 

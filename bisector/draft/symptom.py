@@ -42,7 +42,11 @@ _PRINTS = re.compile(r"(?m)^[^#\n]*\bp?print(?:_\w+)?\(")
 _SHOWN_VALUE = re.compile(r"(?m)(?:^ *|# *|Out\[\d+\]: *)(?:tensor\(|torch\.Size\()")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\)")
 _RAISES = re.compile(_DENIED + r"\b(?:raises|throws|fails|errors out|crashes|(?:an|the|this) (?:error|exception))\b")
-_WRONG = re.compile(r"(?i)\b(?:wrong|incorrect|inconsistent|mismatch|nans?\b|different (?:result|output|value))")
+_WRONG = re.compile(
+    r"(?i)\b(?:wrong|incorrect|inconsistent|mismatch|nans?\b|different (?:result|output|value)"
+    r"|(?:result|output|value)s? (?:is |are |has |have )?(?:differ|change))"
+)
+_WARNING = re.compile(r"\b[A-Z]\w{0,40}Warning: ([^`\n]{12,})")
 _MOST_EXPECTED = 4
 _LEARNED = "The report gives no error message, so the failure sought will be learned from the bad build."
 
@@ -62,6 +66,9 @@ def add_symptom(draft: Draft, text: str, prose: Sequence[str], diagnosis: Diagno
         _add_comparison(draft, script, "the script catches its error and prints it")
     elif raised or (failures and not _should_raise(prose, failures[0])):
         _add_errors(draft, failures, doubtful=diagnosis.fault is not None)
+        _edit(draft, edits.raising(script), "it ends on the error that it caught")
+    elif script and "warn" in title.lower() and (warning := _WARNING.search(text)):
+        _add_warning(draft, script, _stable_text("", warning[1]))
     elif _HANG.search(subject):
         draft.guess("expect", {"hang": True}, "the report describes a hang")
         draft.guess("timeout", "2m", "it must be well above the time of a good run")
@@ -69,7 +76,7 @@ def add_symptom(draft: Draft, text: str, prose: Sequence[str], diagnosis: Diagno
         _add_metric(draft, script, memory=measured.re is _MEMORY)
     elif (_CHECKS.search(script) or _TRACEBACK.search(text)) and not _hides_errors(script):
         draft.notes.append(_LEARNED)
-    elif _PRINTS.search(shown := _showing_values(draft, script, text)):
+    elif _PRINTS.search(shown := _showing_values(draft, script, text, said)):
         _add_comparison(draft, shown, "the report shows no error, and the script prints")
     elif script and _RAISES.search(said) and "raises(" not in script.lower():
         draft.notes.append(_LEARNED)
@@ -84,7 +91,10 @@ def _hides_errors(script: str) -> bool:
     tree = parse(script)
     handlers = [] if isinstance(tree, SyntaxError) else [n for n in ast.walk(tree) if isinstance(n, ast.ExceptHandler)]
     bodies = [ast.unparse(handler) for handler in handlers]
-    return any(_PRINTS.search(body) and not re.search(r"\braise\b|exit\(|except ImportError", body) for body in bodies)
+    return any(
+        _PRINTS.search(body) and not re.search(r"\braise\b|print_exc\(\)|exit\(|except ImportError", body)
+        for body in bodies
+    )
 
 
 def _should_raise(prose: Sequence[str], failure: Failure) -> bool:
@@ -93,17 +103,27 @@ def _should_raise(prose: Sequence[str], failure: Failure) -> bool:
     return any(name in line and re.search(r"(?i)\b(?:should|expected to) (?:raise|throw)", line) for line in prose)
 
 
-def _showing_values(draft: Draft, script: str, text: str) -> str:
-    if draft.typed or (_SHOWN_VALUE.search(text) and not _PRINTS.search(script)):
-        return edits.showing_values(script)
-    return script
+def _showing_values(draft: Draft, script: str, text: str, said: str) -> str:
+    about_values = _SHOWN_VALUE.search(text) or _WRONG.search(said)
+    if draft.typed or (about_values and not _PRINTS.search(script)):
+        script = edits.showing_values(script)
+    return edits.showing_last(script) if about_values and not _PRINTS.search(script) else script
+
+
+def _edit(draft: Draft, edited: str, aim: str) -> None:
+    if draft.script and edited != draft.script:
+        draft.notes.append(f"repro.py was edited so that {aim}.")
+        draft.script = edited
+
+
+def _add_warning(draft: Draft, script: str, text: str) -> None:
+    _edit(draft, edits.failing_on_warning(script, text), "the warning is an error")
+    draft.guess("expect", text, "the warning that the report is about")
 
 
 def _add_comparison(draft: Draft, script: str, why: str) -> None:
     edited = edits.seeded(edits.without_version(script))
-    if edited != draft.script:
-        draft.notes.append("repro.py was edited so that it prints its results, and the same ones on every run.")
-    draft.script = edited
+    _edit(draft, edited, "it prints its results, and the same ones on every run")
     draft.guess("compare", "stdout", why)
 
 

@@ -36,6 +36,7 @@ def output_of(draft, folder):
         ("# Importing is slower", "import torch", {"metric": "seconds"}),
         ("There is a memory leak.", "torch.rand(1)", {"metric": "peak_rss_mb"}),
         ("There is a memory leak.", "torch.rand(1).cuda()", {"metric": "peak_gpu_mb"}),
+        ("The result is different.", "x = torch.rand(1)", {"compare": "stdout"}),
         ("The sum is off.", "assert torch.rand(1)", {}),
         ("This raises now.", "torch.rand(1)", {}),
         ("Traceback (most recent call last):\n  File (cut off)", "print(torch.rand(1))", {}),
@@ -55,6 +56,32 @@ def test_compared_output_is_seeded_and_names_no_version(tmp_path):
 def test_values_at_a_prompt_are_printed(tmp_path):
     code = ">>> torch.manual_seed(1)\n>>> 'é'; torch.rand(1)  # one\n[2.]\n>>> torch.rand(\n...   2)\n[2., 2.]"
     assert output_of(drafted("It is off.", code), tmp_path) == "seeded\n[0.5]\n[0.5, 0.5]\n"
+
+
+@pytest.mark.parametrize(
+    ("prose", "code"),
+    [
+        (
+            "It says ValueError: no rows (at all)",
+            "def repro():\n  torch.rand(1)\n  raise ValueError('no rows (at all)')",
+        ),
+        (
+            "It says ValueError: no rows (at all)",
+            "import traceback\ntry:\n  torch.rand(1)\n  raise ValueError('no rows (at all)')\n"
+            "except ValueError:\n  traceback.print_exc()",
+        ),
+        (
+            "# A new warning\n\nIt says `UserWarning: 3 no rows (at all)`.",
+            "torch.rand(1)\nwarnings.warn('another')\nwarnings.warn('4 no rows (at all)')",
+        ),
+    ],
+)
+def test_a_script_that_would_exit_0_on_its_bug_is_made_to_fail(tmp_path, prose, code):
+    draft = drafted(prose, code)
+    with pytest.raises(subprocess.CalledProcessError) as ended:
+        output_of(draft, tmp_path)
+    assert draft.value("expect") == "no rows (at all)"
+    assert ended.value.stderr.splitlines()[-1].endswith("no rows (at all)")
 
 
 def test_a_script_that_exits_still_prints_its_time(tmp_path):
