@@ -17,6 +17,7 @@ from bisector.model.events import Listener, Notes
 from bisector.model.result import BuildRef, Direction, Level, MachineInfo, NewestCheck, ReproInfo, Result
 from bisector.model.settings import Settings
 from bisector.oracle import Confirmation, Criterion, Finding, Oracle, bisect
+from bisector.oracle.truth import Compare
 from bisector.report.text import first_few
 from bisector.repro import Repro
 from bisector.results.builder import ResultBuilder
@@ -197,9 +198,10 @@ class Bisection:
             self.cancel,
             may_prefetch=lambda: options.prefetch and home.pruner.has_room_to_spare(),
         )
+        compare = Compare(repro.compare, repro.rtol, repro.atol) if repro.compare else None
         self.oracle = Oracle(
             self._runner,
-            Criterion(repro.expect, metric=repro.metric, learns_at_import=bool(repro.environments)),
+            Criterion(repro.expect, metric=repro.metric, learns_at_import=bool(repro.environments), compare=compare),
             notes,
             timeout=repro.timeout,
             confirmation=options.confirmation,

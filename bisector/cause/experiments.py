@@ -120,6 +120,8 @@ class Experiments:
             return False
         if all(run.observation.outcome == "unusable" for run in self._oracle.runs(candidate)):
             return True  # the build itself cannot be imported, so the change was never tried
+        if not self._oracle.has_output_of(candidate, self.sides[self.failing], self.sides[self.passing]):
+            return True
         return not any(same_failure(real, failure) for real in self._real_failures for failure in seen)
 
     def controls(self, hosts: Sequence[Side], foreign: Callable[[Side], Candidate]) -> Controls:

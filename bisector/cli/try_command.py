@@ -19,19 +19,21 @@ from bisector.model.events import Listener, Notes
 from bisector.model.settings import Settings
 from bisector.model.units import format_duration
 from bisector.oracle import Criterion
-from bisector.oracle.scan import Scanned, scan
+from bisector.oracle.scan import Scanned, compare_all, scan
 from bisector.report import progress
 from bisector.report.heartbeat import progress_with_heartbeat
+from bisector.results.difference import notes_on_outputs
 from bisector.results.evidence import notes_on_runs, probe_row, write_logs
 from bisector.runner.local import LocalExecutor
 from bisector.runner.resources import open_resources
-from bisector.timelines.ends import parse_selection, select
+from bisector.timelines.ends import find_one, parse_selection, select
 
 
 @click.command("try", cls=TakesCommand)
 @click.argument("source", metavar="[REPRO]", required=False)
 @click.argument("names", metavar="BUILD... [-- COMMAND...]", nargs=-1)
 @run_settings
+@click.option("--good", metavar="BUILD", help="Whose output --compare takes as right. Default: the first BUILD.")
 @proposal_options
 @click.option("--shell", is_flag=True, help="Open a shell in the build's sandbox instead.")
 @where_to_run
@@ -65,7 +67,9 @@ def command(
     if not names:
         raise click.UsageError("Missing argument 'BUILD...'. Name one, such as 2.8 or latest.")
     change = Change(patch, pr, commit)
-    repro = dataclasses.replace(read_repro(source, overrides), good=None, shows_output=show_output)
+    repro = read_repro(source, overrides)
+    good = repro.good if repro.compare else None
+    repro = dataclasses.replace(repro, good=None, shows_output=show_output)
     selections = [parse_selection(name, repro.package) for name in names]
     if shell and (ray or as_json or change or len(selections) > 1 or len(selections[0]) > 1):
         raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray, --json nor a change.")
@@ -81,12 +85,17 @@ def command(
             assert isinstance(resources.executor, LocalExecutor)
             return _open_shell(bisection, resources.executor, Candidate(builds[0]), notes)
         pairs = change.pairs(builds, finder.project, resources.home, repro.repository, bisection.cancel)
+        if repro.compare:
+            tried = [each for pair in pairs for each in (pair.without, pair.with_it)] or list(map(Candidate, builds))
+            compare_all(bisection.oracle, Candidate(find_one(finder, good)) if good else None, tried, notes)
         outcomes = [outcome(bisection.oracle, pair) for pair in pairs]
         groups = [[pair.without, pair.with_it] for pair in pairs] or [[Candidate(build) for build in builds]]
         rows = [row for group in groups for row in scan(bisection.oracle, group)]
         for note in (each for pair in pairs for each in caveats(pair, bisection.oracle.runs(pair.with_it))):
             notes.add(note)
         criterion = bisection.oracle.criterion
+        for note in notes_on_outputs(bisection.oracle):
+            notes.add(note)
         for note in notes_on_runs([row.run for row in rows if not row.run.stored], repro.timeout):
             notes.add(note)
     folder = out or settings.state_dir / "tries"
@@ -100,7 +109,7 @@ def command(
 
 
 def _as_json(row: Scanned, criterion: Criterion, folder: Path) -> dict[str, object]:
-    failure = next(iter(row.run.observation.failures), None)
+    failure = next(iter(row.run.observation.failures), None) or criterion.sought_in(row.run.observation)
     return probe_row(row.run, criterion, write_logs(row.run, folder)).model_dump(mode="json") | {
         "failure": failure and failure.model_dump(mode="json"),
         "changed_from": row.changed_from and row.changed_from.label,

@@ -28,6 +28,7 @@ _COMPARES = re.compile(r"(?:torch|numpy)/testing/|_pytest/")  # these only repor
 _NATIVE_FILE = re.compile(r"(?<![\w.+-])((?:\w[\w.+-]*+/)?[\w.+-]+\.(?:cpp|cc|cuh?|hpp|h|c|mm))\"?:\d")
 _PRINTED_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+, in (.+)', re.MULTILINE)
 _COMMON_KEY = re.compile(r"-?\d{1,4}|None|'\w*'|")
+_MEASURED = ("metric", "difference")  # these have no place, and their words are only figures
 
 Words = tuple[str, ...]
 
@@ -40,7 +41,7 @@ class _Place(NamedTuple):
 def same_failure(a: Failure, b: Failure) -> bool:
     if a.kind != b.kind or _family(a.type) != _family(b.type):
         return False
-    if a.kind == "metric":
+    if a.kind in _MEASURED:
         return True
     if a.kind == "hang":
         return _same_hang(a, b)
@@ -53,7 +54,7 @@ def same_failure(a: Failure, b: Failure) -> bool:
 
 def says_little(failure: Failure) -> bool:
     """Whether unrelated bugs are likely to give this very message."""
-    if failure.kind in ("hang", "metric"):
+    if failure.kind in ("hang", *_MEASURED):
         return failure.kind == "hang"
     if failure.kind == "signal":
         return is_generic(_native_words(failure))
@@ -103,7 +104,7 @@ def fingerprint(failure: Failure) -> str:
     parts = [failure.kind, _family(failure.type)]
     if failure.kind in ("signal", "hang"):
         parts += [frame.function for frame in own]
-    elif failure.kind != "metric":
+    elif failure.kind not in _MEASURED:
         words = _words(failure)
         parts += _first_sentence(words) if len(_first_sentence(words)) >= 3 else words
         parts += [_code(frame) for frame in (own if words else [*own, *failure.frames[-1:]]) if not _raises(frame)]
@@ -118,13 +119,13 @@ def _frames(failure: Failure) -> Sequence[Frame]:
 
 def _native_file(failure: Failure) -> str:
     """With its own folder at most: the rest of the path depends on the machine that built it."""
-    found = _NATIVE_FILE.search(lead(failure.message)) if failure.kind not in ("hang", "metric") else None
+    found = _NATIVE_FILE.search(lead(failure.message)) if failure.kind not in ("hang", *_MEASURED) else None
     return found[1] if found else ""
 
 
 def _python_place(failure: Failure) -> _Place | None:
     """The innermost frame in an installed package, unless that only called the repro's own code, which then failed."""
-    if failure.kind in ("hang", "metric"):
+    if failure.kind in ("hang", *_MEASURED):
         return None
     for frame in takewhile(lambda frame: not is_own(frame), reversed(_frames(failure))):
         if (found := _IN_PACKAGE.match(frame.file.replace("\\", "/"))) and not _COMPARES.match(found[1]):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-FailureKind = Literal["exception", "signal", "hang", "exit", "metric"]
+FailureKind = Literal["exception", "signal", "hang", "exit", "metric", "difference"]
 
 
 class Frame(BaseModel):

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from bisector.model.build import Candidate
 from bisector.model.failure import Failure, MachineFault
+from bisector.model.output import Output
 
 Verdict = Literal["pass", "fail", "other_failure", "unusable"]
 
@@ -60,6 +61,7 @@ class Observation(BaseModel):
     suspicion: MachineFault | None = None
     seconds: float = 0.0
     metrics: dict[str, float] = {}
+    outputs: tuple[Output, ...] = ()  # what the repro compares, if it passed
     lasting: bool = True  # False for what a later command must try again, such as a failed install
     gone: bool = False  # the index no longer serves the wheel
     crowded: bool = False  # other work of ours ran beside it

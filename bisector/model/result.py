@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bisector.model.failure import Failure
 from bisector.model.observation import Verdict
+from bisector.model.output import Difference
 
 Status = Literal["found", "range", "inconclusive", "environment"]
 Reason = Literal[
@@ -174,6 +175,7 @@ class Result(BaseModel):
     obstacles: list[Obstacle] = []
     timeline: list[str] = []  # the versions that were searched, oldest first
     metric: MetricChange | None = None
+    difference: Difference | None = None
     newest: NewestCheck | None = None
     repro: ReproInfo | None = None
     command: str | None = None  # repeats the search

@@ -33,6 +33,10 @@ def format_duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def format_share(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
 def format_size(size: float) -> str:
     if size >= 2**30:
         return f"{size / 2**30:.1f} GB"

@@ -9,6 +9,7 @@ from bisector.model.errors import CancelledError
 from bisector.model.result import Direction
 from bisector.oracle.equal_terms import on_equal_terms
 from bisector.oracle.oracle import Oracle
+from bisector.oracle.steps import weigh_steps
 from bisector.oracle.timeline import Finding, Span, Timeline
 
 _MOST_NAMED = 8
@@ -27,6 +28,7 @@ def bisect(oracle: Oracle, timeline: Timeline, direction: Direction, window: Spa
             return replace(finding, reason="budget")
         return finding.as_range("budget", reaching=finding.failing_stretch[1])
     finding = on_equal_terms(oracle, finding, lambda: bisect(oracle, timeline, direction, window))
+    finding = weigh_steps(oracle, finding)
     if finding.span and (left_out := ", ".join(timeline.left_out(finding.span))):
         note = f"The change may have come with a release that is yanked or has no wheel, and was not run: {left_out}."
         return finding if note in finding.notes else finding.noting(note)

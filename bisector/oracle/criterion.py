@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bisector.failure import matches, same_failure
 from bisector.model.failure import Expectation, Failure
 from bisector.model.observation import Observation, Verdict
+from bisector.oracle.truth import Compare
 from bisector.repro import Metric
 
 
@@ -19,6 +20,13 @@ class Criterion:
     metric: Metric | None = None
     cut: float | None = None  # a metric's value that divides good from bad, once that is known
     learns_at_import: bool = False  # whether the bad end's failure may be that the build cannot be imported
+    compare: Compare | None = None
+    only_differences: bool = False  # the bad end runs to its end, so a crash is another failure
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether a build can only fail beside another."""
+        return bool(self.metric or self.compare)
 
     def verdict(self, observation: Observation) -> Verdict:
         if self.is_expected(observation):
@@ -28,7 +36,7 @@ class Criterion:
         if self.metric:
             return self._metric_verdict(self.metric, observation)
         if observation.outcome == "passed":
-            return "pass"
+            return "fail" if self.sought_in(observation) else "pass"
         return "fail" if self.sought_in(observation) else "other_failure"
 
     def is_expected(self, observation: Observation) -> bool:
@@ -38,6 +46,8 @@ class Criterion:
 
     def sought_in(self, observation: Observation) -> Failure | None:
         """Ranks race, so the failure counts whichever of them showed it."""
+        if self.compare and (observation.outcome == "passed" or self.only_differences):
+            return self.compare.failure(observation)
         return next(filter(self._is_sought, observation.failures), None)
 
     def value(self, observation: Observation) -> float | None:
@@ -53,7 +63,7 @@ class Criterion:
         if observation.outcome != "passed":
             return observation.detail or (failure.headline if failure else None)
         if self.metric is None:
-            return None
+            return self.compare.detail(observation) if self.compare else None
         value, name = self.value(observation), self.metric.name
         return f"it printed no line `REPRO_METRIC {name}=...`" if value is None else f"{name}={value:.4g}"
 

@@ -16,6 +16,7 @@ from bisector.model.result import Direction
 from bisector.oracle.criterion import Criterion, commonest_failure
 from bisector.oracle.runs import Runner, TrustedRuns
 from bisector.oracle.timeline import Finding, Span, Timeline
+from bisector.oracle.truth import Outputs, Truth
 from bisector.search import Ask, Conclusion, MetricGoal, Probe, Problem, best_so_far, next_step
 from bisector.search.ends import FAILING_END_TRIES, FLAKY_FAILING_END_TRIES
 
@@ -66,12 +67,17 @@ class Oracle:
         self._control = control
         self._twins: dict[Candidate, Candidate] = {}  # to one with the same content that has been run
         self._bad_end: Candidate | None = None
+        self._truth = Truth(self.runs)
         self._learned: tuple[object, Criterion] = ((), criterion)
         self._runs = TrustedRuns(runner, lambda: self.criterion, timeout, notes, reuse=reuse and not criterion.metric)
 
     @property
     def criterion(self) -> Criterion:
-        """Without `expect`, the failure sought is the bad end's."""
+        """Without `expect`, the failure sought is the bad end's: with `compare`, its output, unless it crashes."""
+        compare, bad_end = self._given.compare, self._bad_end
+        if compare and not (bad_end and self.runs(bad_end) and not self._truth.finishes(bad_end)):
+            compare = self._truth.applied_to(compare, flaky=self._may_be_flaky)
+            return replace(self._given, compare=compare, only_differences=bad_end is not None)
         if self._bad_end is None or self._given.metric:
             return self._given
         runs = self._runs.of(self._bad_end)
@@ -82,7 +88,7 @@ class Oracle:
                 learned = replace(self._given, at_import=not any(each.outcome == "failed" for each in seen))
             else:
                 learned = replace(self._given, learned=commonest_failure(seen, at_import=self._given.learns_at_import))
-            self._learned = state, learned
+            self._learned = state, replace(learned, compare=None)
         return self._learned[1]
 
     @property
@@ -103,11 +109,38 @@ class Oracle:
 
     def seek_any_failure_of(self, bad_end: Candidate) -> None:
         """As above, but a repro's `expect` and `metric` do not hide another failure."""
-        self._given = replace(self._given, metric=None)
+        self._given = replace(self._given, metric=None, compare=None)
         failed = [run.observation for run in self.runs(bad_end) if run.observation.outcome == "failed"]
         if not any(map(self._given.is_expected, failed)):
             self._given = replace(self._given, expect=())
         self.seek_failure_of(bad_end)
+
+    @property
+    def truth(self) -> Candidate | None:
+        """With `compare`, the build whose output is right."""
+        return self._truth.good
+
+    def outputs(self, candidate: Candidate) -> list[Outputs]:
+        """What is compared, from each run that ended well."""
+        return self._truth.outputs(candidate)
+
+    def compare_with(self, good: Candidate, others: Sequence[Candidate], *, any_size: bool = False) -> None:
+        """Take this build's output as the truth from now on, and run until it is known where the others differ.
+
+        Without a tolerance, a build fails if it has most of their difference, or with `any_size` any of it.
+        """
+        self._truth.good, self._truth.others, self._truth.is_pinned = good, tuple(others), True
+        self._truth.cut = 0.0 if any_size else None
+        self._learn_outputs()
+
+    def has_output_of(self, candidate: Candidate, failing: Candidate, passing: Candidate) -> bool:
+        """Whether it differs as `failing` does. A broken experiment differs too, but in a way of its own."""
+        compare = self.criterion.compare
+        ours, bad, good = map(self.outputs, (candidate, failing, passing))
+        if not (compare and compare.comparison and ours and bad and good):
+            return True
+        share = compare.comparison.share
+        return any(2 * share(one, other) <= share(good[0], other) for one in ours for other in bad)
 
     def all_runs(self) -> list[Run]:
         return self._runs.all()
@@ -210,8 +243,14 @@ class Oracle:
         passing, failing = (timeline[at] for at in (window if direction == "regression" else window[::-1]))
         self._control = self._control or passing
         self.seek_failure_of(failing)
+        if self._given.compare and not self._truth.is_pinned:
+            self._truth.good, self._truth.others = passing, (failing,)
         extra = 0
         while True:
+            try:
+                self._learn_outputs()
+            except CancelledError:
+                return Finding("inconclusive", "budget", direction, timeline, window)
             step = next_step(*self._state(timeline, direction, window))
             if isinstance(step, Conclusion):
                 finding = _finding(step, timeline, direction, window)
@@ -232,6 +271,8 @@ class Oracle:
             except CancelledError:
                 finding = _finding(best_so_far(*self._state(timeline, direction, window)), timeline, direction, window)
                 break
+        if finding.boundary and self.criterion.compare:
+            self._truth.settle(*finding.sides(finding.boundary))
         if finding.levels and finding.span and self._given.cut is None:
             self._given = replace(self._given, cut=statistics.fmean(finding.levels))
         return finding
@@ -269,6 +310,17 @@ class Oracle:
 
     def start_over(self) -> None:
         self._runs.discard(lambda run: True)
+
+    def _learn_outputs(self) -> None:
+        while compare := self.criterion.compare:
+            # One build that both passes and fails may be noise that the ends have not shown yet.
+            owed = self._truth.owed(compare.comparison, is_flaky=self.is_flaky)
+            if not owed:
+                return
+            runs = self.observe(owed)
+            self._truth.learned_by, hosts = max(run.id for run in runs), [run.observation.host for run in runs]
+            if self._runs.host is None and hosts[0]:  # another processor gives other digits
+                self._runs.keep_to(hosts[0], None if len({*hosts} - {""}) > 1 else ())
 
     def _fails(
         self, candidate: Candidate, is_sought: Callable[[Failure], bool], times: int = 1, tries: int | None = None
@@ -360,6 +412,7 @@ class Oracle:
             metric=MetricGoal(criterion.metric.worse, criterion.metric.threshold) if criterion.metric else None,
             confirm_passing=self._confirmation.passing,
             confirm_failing=self._confirmation.failing,
+            confirm_from=sum(run.id <= self._truth.learned_by for run, _ in placed),
             jobs=1 if timeline.is_costly else self.jobs,
             excluded=frozenset(at - first for at in closed),
             run_cost=max(statistics.fmean(times or [1.0]), 0.01),

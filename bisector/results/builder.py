@@ -23,6 +23,7 @@ from bisector.oracle.bisect import what_was_seen_beyond
 from bisector.oracle.runs import MachineFaultError
 from bisector.report import write_reports
 from bisector.repro import Repro
+from bisector.results.difference import difference_of, notes_on_outputs, sentence_on_outputs
 from bisector.results.evidence import notes_on_runs, obstacles_of, probe_row, write_logs
 from bisector.results.sentences import verdict_sentence
 from bisector.results.upgrade import advice_on_another_package
@@ -70,6 +71,8 @@ class ResultBuilder:
         self._notes.keep(finding.notes)
         self._finding = finding
         self._verdict = advice_on_another_package(finding, oracle, str(self._repro.path))
+        if sentence := sentence_on_outputs(finding, oracle):
+            self._verdict = " ".join([*self._notes.fallbacks[:1], sentence])
         releases = [each for each in (old.before, old.after) if each and each.date is None]
         coarser = Boundary(before=releases[0], after=releases[1]) if len(releases) == 2 else old.coarser
         searched = range(finding.window[0], finding.window[1] + 1)
@@ -89,6 +92,7 @@ class ResultBuilder:
             obstacles=obstacles,
             timeline=[timeline[at].label for at in searched if not timeline.is_absent(at)],
             metric=change,
+            difference=difference_of(finding, oracle),
         )
 
     def take_blame(self, sentence: str | None, fields: dict[str, Any]) -> None:
@@ -111,6 +115,7 @@ class ResultBuilder:
         self._write_logs(numbered)
         rows = [probe_row(run, criterion, self._logs[key]) for key, run in numbered.items()]
         self._on_the_runs = notes_on_runs(runs, self._repro.timeout)
+        self._on_the_runs += notes_on_outputs(oracle, is_asked_for=bool(self._repro.compare))
         self._on_the_runs += _notes_on(self._finding, oracle, self._result.failure) if self._finding else []
         self.update(probes=rows[: len(probes)], experiments=[*self._mixtures, *rows[len(probes) :]])
 

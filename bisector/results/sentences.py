@@ -29,6 +29,12 @@ def _found(result: Result) -> str:
         change = f"{result.metric.name} goes from {result.metric.before:.4g} to {result.metric.after:.4g}"
         quality = "better" if result.direction == "fix" else "worse"
         sentence = f"{after} is the first {quality} {kind}: after {before}, {change}"
+    elif (difference := result.difference) and result.direction != "fix":
+        what = result.failure.type if result.failure else "the output"
+        if difference.rtol is None and difference.atol is None:
+            sentence = f"The step from {before} to {after} makes most of the difference in {what}"
+        else:
+            sentence = f"{after} is the first {kind} whose {what} is beyond the tolerance; {before} is within it"
     elif result.direction == "fix":
         sentence = f"{after} is the first {kind} with the fix; {before} still fails"
     else:

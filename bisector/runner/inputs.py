@@ -79,6 +79,7 @@ def repro_digest(repro: Repro) -> str:
         sorted(repro.executables),
         [repro.requirements, repro.setup, dict(repro.env), repro.secrets, repro.mounts, repro.gpus],
         [repro.timeout, repro.shm_size, repro.memory, repro.network],
+        *[repro.compare] * bool(repro.compare),
     )
 
 

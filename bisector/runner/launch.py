@@ -44,6 +44,7 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict)
     ranks: int = 0  # how many get a log of their own
     aliases: Mapping[str, str] = field(default_factory=dict)  # paths of this machine, and their names in logs
+    stdout_limit: int = 0  # if not 0, stdout is also kept apart from the logs, up to so many bytes
     shown_as: str | None = None  # its output is shown as it comes, under this label
 
 
@@ -57,6 +58,7 @@ class Finished:
     origins: tuple[tuple[str, str], ...]  # the receipt: each watched package that it imported, and from which file
     torch_versions: tuple[str, ...]  # as its processes imported it
     trace: tuple[str, ...] = ()  # the lines that the tracer wrote
+    stdout: Mapping[str, str | None] = field(default_factory=dict)  # of "main" and each rank; None if it is too long
 
 
 class Launcher:
@@ -82,6 +84,7 @@ class Launcher:
                 "path": list(map(str, job.path)),
                 "variables": {**self._variables(job, folder / "home"), "BISECT_HOOK": str(self._hook)},
                 "timeout": job.timeout,
+                "stdout_limit": job.stdout_limit,
                 "ranks": 0 if "LOCAL_RANK" in job.variables else job.ranks,
                 "secrets": list(job.confinement.secrets),
                 "owner_lock": str(self._workspace.owner_lock),
@@ -181,6 +184,7 @@ def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
         origins=tuple((line.partition(" ")[0], tidy(line.partition(" ")[2])) for line in report["origins"]),
         torch_versions=tuple(report["torch_versions"]),
         trace=tuple(report["trace"]),
+        stdout={name: text and tidy(text) for name, text in report["stdout"].items()},
     )
 
 

@@ -23,6 +23,7 @@ from bisector.repro import Stage
 from bisector.runner.home import Home
 from bisector.runner.launch import Finished, Launcher, install_hook
 from bisector.runner.observing import has_passed, observe_not_ready, observe_stages
+from bisector.runner.outputs import collect_outputs, mark_unwritten, with_outputs
 from bisector.runner.overlay import lay_out
 from bisector.runner.request import RunRequest
 from bisector.runner.runtimes import Runtime
@@ -107,6 +108,7 @@ class LocalExecutor:
             except NotReadyError as error:
                 return observe_not_ready(version, error, on_gpus=True)
             stages = self._run_stages(request, folders, gpus, cancel)
+            outputs = collect_outputs(self.launcher, request, stages, self._installer.place, folders, cancel)
         try:
             if not self._warmup(request.lock).vouch(request.lock, request.repro.name, stages[0], cancel):
                 return self.execute(request, cancel)
@@ -115,7 +117,7 @@ class LocalExecutor:
         venv = self._installer.place(request.lock)
         layer, trace = layer_of(request, venv), read_trace(stages, venv.site) if request.terms.traced else None
         terms = {"host": socket.gethostname(), "setup": layer.result() if layer else None, "trace": trace}
-        return observe_stages(request, version, stages).model_copy(update=terms)
+        return with_outputs(observe_stages(request, version, stages), outputs).model_copy(update=terms)
 
     def describe(self, request: RunRequest, cancel: Cancel) -> str | None:
         with self._gpus(request, cancel) as gpus:
@@ -154,6 +156,7 @@ class LocalExecutor:
     def _folders(self, request: RunRequest) -> Iterator[RunFolders]:
         with self._workspace.folder() as root:
             folders = RunFolders.make(root, request, self._installer.place(request.lock), self._layout.downloads)
+            mark_unwritten(request.repro.compare, folders.scratch)
             if request.patch:
                 lay_out(self._installer.place(request.lock).site, request.patch, folders.patched)
                 self._warmup(request.lock).link_overlay(folders.patched, request.repro.name)

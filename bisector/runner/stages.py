@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bisector.envs.venv import Venv
 from bisector.machine import Accelerators
+from bisector.model.output import STDOUT
 from bisector.projects.torch.launch import torchrun_arguments
 from bisector.repro import Stage
 from bisector.runner.downloads import downloads_for
@@ -16,6 +17,7 @@ from bisector.runner.runtimes import Confinement
 from bisector.runner.setup import layer_of, network_access
 
 _RANKS_OF_A_COMMAND = 16  # it may start torchrun itself
+_LONGEST_COMPARED = 2**21  # bytes of stdout
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         variables={**routes, **variables, **repro.env, **stage.env},
         ranks=max(stage.nproc, _RANKS_OF_A_COMMAND) if stage.command else stage.nproc,
         aliases=aliases,
+        stdout_limit=_LONGEST_COMPARED if STDOUT in repro.compare else 0,
         shown_as=request.lock.main.version if repro.shows_output else None,
     )
 

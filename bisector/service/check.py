@@ -223,7 +223,9 @@ class Checker:
 
         with bisection, ExitStack() as budget:
             oracle, candidate = bisection.oracle, Candidate(newest.build)
-            check = ReproCheck(oracle, state, watched.digest, candidate, passed, newest.locate, search, conclude)
+            check = ReproCheck(
+                oracle, state, watched.digest, candidate, passed, newest.locate, search, conclude, watched.good
+            )
             decision = check.decide()
             stop.check()  # the oracle takes a shutdown for the end of its budget
             notes.keep(findings[-1].notes if findings else ())
@@ -242,6 +244,8 @@ class Checker:
 
         pruner, incident = self._resources.home.pruner, state.open_incident
         needed = [*state.passed[-1:], *([incident.broke.after, incident.last_bad] if incident else [])]
+        if isinstance(watched.repro, Repro) and watched.repro.compare:
+            needed += state.passed[:1]
         wheels = [sha256 for nightly in needed for sha256 in wheels_of(nightly)]
         pruner.keep(self._holder(watched.key), f"the nightly check of {watched.name}", wheels)
         if self._config.keep_wheels == "all":

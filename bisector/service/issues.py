@@ -162,7 +162,7 @@ def _fail_alike(one: Incident, other: Incident, *, is_one_repro: bool) -> bool:
         return False
     if one.culprit and other.culprit:
         return one.culprit == other.culprit
-    if not says_little(ours) and ours.kind != "metric":
+    if not says_little(ours) and ours.kind not in ("metric", "difference"):
         return same_place(ours, theirs)
     is_either_explained = one.culprit or other.culprit or one.cause_files or other.cause_files
     if is_either_explained and one.broke.exact and other.broke.exact:

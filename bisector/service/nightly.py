@@ -168,12 +168,14 @@ def _on_cell(place: str, name: str, repro: Repro | UsageError, cell: Cell) -> Wa
     if isinstance(repro, UsageError):
         return WatchedRepro(place + suffix, name + suffix, repro)
     variant, python = cell.variant or repro.variant, cell.python or repro.python
+    good = repro.good.date if repro.good and repro.compare else None
     repro = replace(repro, name=name, good=None, bad=BuildSpec(), variant=variant, python=python)
     judged_by = (repro.device, variant, python, repro.expect, repro.metric, repro.flaky)
     # Only for another package, so that the digests which the first release stored stay valid.
     searched = (repro.package, str(repro.torch)) if repro.package != "torch" else ()
-    version = digest(repro_digest(_portable(repro)), *judged_by, *searched)
-    return WatchedRepro(place + suffix, name + suffix, repro, version)
+    compared = (repro.rtol, repro.atol, str(good)) if repro.compare else ()
+    version = digest(repro_digest(_portable(repro)), *judged_by, *searched, *compared)
+    return WatchedRepro(place + suffix, name + suffix, repro, version, good)
 
 
 def _portable(repro: Repro) -> Repro:

@@ -34,16 +34,20 @@ class ReproCheck:
     locate: Callable[[Nightly], Candidate | None]  # that nightly, or what is left in its place
     search: Callable[[Build, Direction], Finding]  # from this build to the newest
     conclude: Callable[[Finding], tuple[Finding, Result]]  # goes on to the cause, and saves the report
+    good: dt.date | None = None  # the nightly whose output the repro takes as right, if it names one
 
     def __post_init__(self) -> None:
         self._tonight = Nightly.of(self.newest.build)
         self._control = self.locate(self.passed[-1]) if self.passed else None
         self._incident = self.state.open_incident
+        self._truth = self.passed[0] if self.passed and self.oracle.criterion.compare else None
 
     def decide(self) -> Decision:
         outcome, detail = self._decide()
         if outcome == "flaky":
             self.state.flaked_on = self._tonight.date
+        if truth := self._truth:  # it stays, or small steps could add up unseen
+            self.state.passed = [truth, *(each for each in self.state.passed if each.date > truth.date)]
         return outcome, detail
 
     def _decide(self) -> Decision:
@@ -58,6 +62,8 @@ class ReproCheck:
         if first.outcome == "unusable" or oracle.criterion.verdict(first) == "other_failure":
             self.state.settled = first.lasting
             return "unusable", oracle.criterion.detail(first) or ""
+        if oracle.criterion.compare and (incident is None or incident.failure.kind == "difference"):
+            return self._compared()
         if incident and incident.failure.kind != "metric":
             return self._maybe_fixed(incident)
         return self._measured() if oracle.criterion.metric else self._passing()
@@ -250,8 +256,41 @@ class ReproCheck:
             return "broken", incident.failure.headline
         return self._broken_if_proven(finding, self._figure())
 
+    def _compared(self) -> Decision:
+        """The build whose output is right runs again too, so another machine's digits are no regression."""
+        oracle, incident = self.oracle, self._incident
+        wanted = self._tonight.model_copy(update={"date": self.good}) if self.good else self._truth
+        truth = (self.locate(wanted) if wanted else None) or self.newest
+        oracle.compare_with(truth, [self.newest])
+        if self._has_failed():
+            return self._failing()
+        if not oracle.outputs(truth):
+            why = oracle.criterion.detail(self._seen(truth)[-1])
+            return "unusable", f"{truth.label} gives no output to compare with; name a later nightly in `good`: {why}"
+        self._truth = Nightly.of(truth.build)
+        if incident and self._truth.date >= incident.broke.after.date:
+            incident.lapsed, incident.doubt = True, f"The output of {truth.label} is now taken as right."
+            if oracle.verdict(self.newest) == "pass":
+                return self._passing("unconfirmed", incident.doubt)
+        if oracle.verdict(self.newest) == "fail":
+            what = oracle.failures(self.newest)[-1].headline
+            if incident and not incident.doubt:
+                incident.last_bad, incident.changed_to = self._tonight, None
+                return "broken", what
+            finding = self.search(truth.build, "regression")
+            if finding.reason != "both_pass":  # else further runs showed it to be noise
+                return self._broken_if_proven(finding, what)
+        if not any(oracle.outputs(self.newest)):
+            return "unusable", "It prints nothing, so there is nothing to compare."
+        if incident and not incident.doubt:
+            return self._recovered(incident)
+        is_first = truth == self.newest
+        return self._passing(detail="Nothing was compared: its output is taken as right from now on." * is_first)
+
     def _recovered(self, incident: Incident) -> Decision:
         bad = self.locate(incident.broke.after if incident.changed_to else incident.last_bad)
+        if bad and self.oracle.truth:
+            self.oracle.compare_with(self.oracle.truth, [bad])
         return self._fixed(incident, self.search(bad.build, "fix")) if bad else self._unconfirmed(incident)
 
     def _seen(self, candidate: Candidate) -> list[Observation]:

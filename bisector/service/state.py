@@ -62,6 +62,7 @@ class WatchedRepro:
     name: str  # for people; unique within the config
     repro: Repro | UsageError
     digest: str = ""  # changes with any edit that can change a verdict
+    good: dt.date | None = None  # with `compare`, the nightly whose output is right
 
 
 class Nightly(BaseModel):

@@ -49,16 +49,18 @@ class _Walk:
         oracle.seek_failure_of(Candidate(bad))
         with self._doubting():
             if oracle.criterion.metric is None and (verdict := oracle.firm_verdict(Candidate(bad))) != "fail":
-                return self.inconclusive(_WHY_NOT_BAD[verdict])
+                is_final = verdict != "pass" or not oracle.criterion.compare  # else it has nothing to differ from yet
+                if is_final:
+                    return self.inconclusive(_WHY_NOT_BAD[verdict])
         for good in self._passing_builds():
             # Up to the bad end itself where one timeline can hold both, so that the answer is checked against it.
             newer = bad if (good.date is None) == (bad.date is None) else self._oldest_failing
             finding = bisect(oracle, BuildTimeline(self._finder, good, newer, self._skip), "regression")
-            if finding.reason != "both_fail" and (finding.reason != "both_pass" or not oracle.criterion.metric):
+            if finding.reason != "both_fail" and (finding.reason != "both_pass" or not oracle.criterion.is_relative):
                 return finding  # else it passed by luck, or is no faster
         if self._doubts:
             raise self._doubts[0]
-        return self.inconclusive("both_pass" if oracle.criterion.metric else "both_fail")
+        return self.inconclusive("both_pass" if oracle.criterion.is_relative else "both_fail")
 
     def inconclusive(self, reason: Reason) -> Finding:
         builds = sorted(self._tried, key=lambda build: (build.public, build.date))

@@ -8,7 +8,7 @@ from bisector.service.state import ReproState
 from tests.support.simulation import SimulatedRunner, build, failed, number_of, oracle_on, passed
 
 
-def check_night(number, state, behave, *, move=lambda finding: finding, **options):
+def check_night(number, state, behave, *, move=lambda finding: finding, good=None, **options):
     """The outcome and its words. `move` stands for what the search for the cause does to the boundary."""
     control = Candidate(build(number_of(state.passed[-1]))) if state.passed else None
     oracle = oracle_on(SimulatedRunner(behave), confirmation=Confirmation.every_night(), control=control, **options)
@@ -19,12 +19,15 @@ def check_night(number, state, behave, *, move=lambda finding: finding, **option
     def conclude(finding):
         finding = move(finding)
         failures = oracle.failures(finding.sides(finding.boundary or finding.ends)[1])
-        return finding, Result(id="run", message="", status=finding.status, failure=failures[-1])
+        crashed = [str(at) for at in finding.between if oracle.verdict(finding.timeline[at]) == "other_failure"]
+        return finding, Result(id="run", message="", status=finding.status, failure=failures[-1], untestable=crashed)
 
     def locate(nightly):
         return Candidate(build(number_of(nightly)))
 
-    return ReproCheck(oracle, state, "", Candidate(build(number)), state.passed, locate, search, conclude).decide()
+    return ReproCheck(
+        oracle, state, "", Candidate(build(number)), state.passed, locate, search, conclude, good
+    ).decide()
 
 
 def live(nights, rate, random, *, flaky=False):

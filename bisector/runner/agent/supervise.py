@@ -27,6 +27,7 @@ else:
 
 STACK_SIGNAL = signal.SIGURG  # ignored by any process that does not ask for it
 MAIN = "main"
+STDOUT = ".out"  # ends the name of a stream that is read apart from its log
 
 
 class Supervisor:
@@ -40,6 +41,7 @@ class Supervisor:
         secrets = [part for value in values for part in value.splitlines() if part.strip()]
         self._captures = {name: capture.Capture(secrets) for name in [MAIN, *map(str, range(job["ranks"]))]}
         self._echo = capture.Echo(job["echo"], secrets) if job.get("echo") else None
+        self._stdout: dict[str, bytearray] = {}
         self._started = time.monotonic()
         # Some file systems do not pass locks into a container; there the owner always looks gone.
         self._watches_owner = not _is_unlocked(job["owner_lock"])
@@ -64,6 +66,10 @@ class Supervisor:
             "seconds": seconds,
             "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
             "logs": logs,
+            "stdout": {
+                name: data.decode(errors="replace") if len(data) <= self._job["stdout_limit"] else None
+                for name, data in self._stdout.items()
+            },
             "first_error_at": {name: each.first_error_at for name, each in self._captures.items()},
             "metrics": [pair for each in self._captures.values() for pair in each.metrics],
             "stacks": stacks,
@@ -74,18 +80,24 @@ class Supervisor:
         }
 
     def _start(self) -> subprocess.Popen[bytes]:
-        read_end, write_end = os.pipe()
-        self._streams[read_end] = MAIN
-        for rank in range(self._job["ranks"]):
-            path = os.path.join(self._pipes, str(rank))
-            os.mkfifo(path)
-            self._streams[os.open(path, os.O_RDWR)] = str(rank)
+        endings = [STDOUT, ""] if self._job.get("stdout_limit") else [""]
+        write_ends = []
+        for ending in endings:
+            read_end, write_end = os.pipe()
+            self._streams[read_end] = MAIN + ending
+            write_ends.append(write_end)
+            for rank in range(self._job["ranks"]):
+                path = os.path.join(self._pipes, f"{rank}{ending}")
+                os.mkfifo(path)
+                self._streams[os.open(path, os.O_RDWR)] = f"{rank}{ending}"
+        self._stdout = {name: bytearray() for name in self._captures if STDOUT in endings}
         variables = {
             **os.environ,
             "TMPDIR": self._folder,
             **self._job["variables"],
             "BISECT_PIPES": self._pipes,
             "BISECT_MAIN_PIPE": str(os.fstat(write_end).st_ino),
+            "BISECT_STDOUT_PIPE": str(os.fstat(write_ends[0]).st_ino),
             "BISECT_STACK_SIGNAL": str(int(STACK_SIGNAL)),
         }
         variables["PATH"] = os.pathsep.join([*self._job["path"], variables.get("PATH", os.defpath)])
@@ -95,7 +107,7 @@ class Supervisor:
             cwd=self._job["cwd"],
             env=variables,
             stdin=subprocess.DEVNULL,
-            stdout=write_end,
+            stdout=write_ends[0],
             stderr=write_end,
             start_new_session=True,
         )
@@ -117,9 +129,12 @@ class Supervisor:
         ready = select.select(list(self._streams), [], [], patience)[0]
         for stream in ready:
             chunk = os.read(stream, 2**16)
-            self._captures[self._streams[stream]].add(chunk, self._now())
+            name, is_stdout, _ = self._streams[stream].partition(STDOUT)
+            self._captures[name].add(chunk, self._now())
+            if is_stdout and len(self._stdout[name]) <= self._job["stdout_limit"]:
+                self._stdout[name] += chunk
             if self._echo:
-                self._echo.add(self._streams[stream], chunk)
+                self._echo.add(name, chunk)
         return bool(ready)
 
     def _dump_stacks(self, main_pid: int) -> dict[str, str]:

@@ -38,12 +38,15 @@ def _take_own_log(rank: str) -> None:
     pipe = os.path.join(os.environ["BISECT_PIPES"], rank)
     if not os.path.exists(pipe):
         return
-    own = os.open(pipe, os.O_WRONLY)
+    # The two are one pipe, unless stdout is compared.
+    pipes = {os.environ["BISECT_STDOUT_PIPE"]: pipe + ".out", os.environ["BISECT_MAIN_PIPE"]: pipe}
     for stream in (1, 2):
         # Output that the repro itself captures is left where it goes.
-        if str(os.fstat(stream).st_ino) == os.environ["BISECT_MAIN_PIPE"]:
+        path = pipes.get(str(os.fstat(stream).st_ino))
+        if path:
+            own = os.open(path, os.O_WRONLY)
             os.dup2(own, stream)
-    os.close(own)
+            os.close(own)
 
 
 def _record_imports(name: str) -> None:

@@ -1,0 +1,44 @@
+"""`compare` from the outside, on stand-in wheels."""
+
+from tests.support.world import day, nightly_version
+
+PRINTS = """import os, random, sys, torch
+print("torch", torch.__version__)
+print("only", torch.__version__[-6:-4], "warns", file=sys.stderr)
+print("loss", torch.work() if os.environ.get("RANK", "1") == "1" else 0)
+"""
+SAVES = """import json, struct, torch
+header = json.dumps({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}).encode()
+if value := torch.work():
+    open("w.safetensors", "wb").write(struct.pack("<Q", len(header)) + header + struct.pack("<2f", 1, value))
+"""
+
+
+def publish(world, *values):
+    for number, value in enumerate(values, 1):
+        world.nightly(number, f"return {value}")
+
+
+def test_a_change_in_what_a_rank_prints_is_followed_to_its_function(world):
+    publish(world, 1.0, 1.001, 1.5)
+    outcome = world.run(world.repro(PRINTS, good=1, bad=3, nproc=2), "--compare", "stdout", "--depth", "commit")
+    result = outcome.json
+    assert (outcome.code, outcome.boundary) == (0, (nightly_version(2), nightly_version(3)))
+    assert result["failure"]["kind"] == "difference"
+    assert result["difference"]["where"] == "line 2 of rank 1's stdout"
+    assert [each["value"] for each in result["difference"]["builds"]] == ["loss 1.0", "loss 1.001", "loss 1.5"]
+    assert result["cause"]["functions"] == [{"file": "torch/core.py", "name": "work"}]
+
+
+def test_try_compares_a_file_with_the_first_build_and_never_passes_one_that_is_missing(world):
+    publish(world, 1.0, 1.001, 1.5, 0)
+    (world.root / "w.safetensors").write_text("left from an earlier run")
+    repro = world.repro(SAVES, compare="*.safetensors", rtol=0.01, files=["w.safetensors"])
+    outcome = world.bisect("try", repro, f"{day(1)}..{day(4)}", "--json")
+    probes = outcome.json["probes"]
+    assert (outcome.code, [each["verdict"] for each in probes]) == (1, ["pass", "pass", "fail", "unusable"])
+    assert probes[2]["detail"] == 'w[1] in w.safetensors is "1.5", not "1"'
+    assert "wrote no *.safetensors" in probes[3]["detail"]
+    alone = world.bisect("try", repro, day(3))
+    assert (alone.code, "nothing to be compared with" in alone.err) == (2, True)
+    assert world.bisect("try", repro, day(3), "--good", day(2)).code == 1
