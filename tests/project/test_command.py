@@ -91,6 +91,7 @@ def test_the_local_runtime_passes_on_the_way_to_the_network_unless_told_not_to(w
     closed = world.bisect("try", world.repro(script, network=False), "2.6", "--fresh", "--out", out, https_proxy=proxy)
     assert "None 1\n" in logs(world)
     assert plain.code == closed.code == 0
+    assert ["cannot enforce: network" in each.err for each in (plain, closed)] == [False, True]
 
 
 def test_setup_runs_again_only_for_a_variable_that_it_can_read(world):
