@@ -157,7 +157,7 @@ class ResultBuilder:
     def _message(self) -> str:
         result, verdict = self._result, self._verdict
         if verdict is None:
-            verdict = verdict_sentence(result, self._notes.fallbacks, str(self._repro.path))
+            verdict = verdict_sentence(result, self._notes.fallbacks, self._repro)
         untested = self._notes.fallbacks[:1] if self._blame and result.reason == "both_pass" else []
         return " ".join(filter(None, [*untested, self._blame, verdict]))
 

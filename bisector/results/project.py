@@ -35,7 +35,7 @@ def note_on_versions(repro: Repro, lock: Lock) -> str | None:
     """A version gives way where the build needs another, or where the index has none for this Python."""
     if repro.project is None:
         return None
-    wanted = {name: version for name, _, version in repro.held if version}
+    wanted = {name: version for name, first, version in repro.held if version and not first}
     others = [
         f"{name} {got} (not {wanted[name]})"
         for name, got in lock.packages.items()

@@ -1,20 +1,20 @@
 """The verdict in one sentence. Pure."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from bisector.model.result import Obstacle, Result
 from bisector.report.outline import place_of_cause
 from bisector.report.text import counted
+from bisector.repro import Repro
 
 _DID = {"pass": "passes", "fail": "fails", "other_failure": "fails in another way", "unusable": "cannot be tested"}
 
 
-def verdict_sentence(result: Result, untested: Sequence[str], repro_path: str) -> str:
+def verdict_sentence(result: Result, untested: Sequence[str], repro: Repro) -> str:
     if result.before and result.after:
         return _found(result) if result.status == "found" else _range(result)
-    sentence = _inconclusive(result, repro_path)
+    sentence = _inconclusive(result, repro)
     if untested and result.reason in ("both_pass", "both_fail"):
         # Rule 7: a coarser test cannot show that there is no change.
         return f"{untested[0]} {sentence}"
@@ -64,10 +64,10 @@ def _range(result: Result) -> str:
     return f"{span}, but it cannot be pinned on one build (see the notes)."
 
 
-def _inconclusive(result: Result, repro_path: str) -> str:
+def _inconclusive(result: Result, repro: Repro) -> str:
     first, last = result.timeline[0], result.timeline[-1]
     good, bad = (first, last) if result.direction == "regression" else (last, first)
-    scan = f"bisect try {shlex.quote(repro_path)} {first.partition('+')[0]}..{last.partition('+')[0]}"
+    scan = repro.call("try", f"{first.partition('+')[0]}..{last.partition('+')[0]}")
     if result.reason == "both_pass" and first == last:
         return f"The bad build {bad} passes, so there is nothing to bisect."
     if result.reason == "both_pass" and result.metric:

@@ -64,6 +64,15 @@ def test_one_command_bisects_a_project_and_init_writes_the_same(project):
     assert "a trade secret" in project.bisect("post", "owner/repo", "--dry-run").out
 
 
+def test_two_environments_take_the_place_of_the_projects_versions(project):
+    project.package("hub", "3.0", {"hub/__init__.py": "raise KeyError('gone')"})
+    write_project(project.root, {"old.txt": "torch==2.6.0\nhub==2.0", "new.txt": "torch==2.6.0\nhub==3.0"})
+    ends = ["--good", "old.txt", "--bad", "new.txt", "--depth", "release", "--confirm", 0]
+    outcome = project.bisect("run", "--json", *ends, "--", "python", "train.py")
+    assert (outcome.json["package"], outcome.boundary) == ("hub", ("2.0", "3.0"))
+    assert not any("project's versions" in note for note in outcome.json["notes"])
+
+
 def test_a_command_that_never_imports_the_build_does_not_pass(project):
     outcome = project.bisect("try", "2.6", "--json", "--", "true")
     assert outcome.code == 1 and "never imports torch" in outcome.json["probes"][0]["detail"]
