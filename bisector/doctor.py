@@ -1,4 +1,4 @@
-"""Diagnostic the things that a bisection needs from this machine."""
+"""Check the things that a bisection needs from this machine."""
 
 import os
 import shutil
@@ -68,7 +68,7 @@ def _runtime(home: Home) -> Answer:
     output = Launcher(runtime, home.workspace).run(job, Cancel()).output
     if output.exit_code:
         raise MachineError(f"A trial job failed in the {runtime.name} runtime: {output.main_log[-300:]}")
-    where = f"docker, image {interpreter.image}" if interpreter.image else "local (no isolation)"
+    where = f"{runtime.name}, image {interpreter.image}" if interpreter.image else "local (no isolation)"
     return "ok", f"{where}; Python {', '.join(pythons)}"
 
 
@@ -109,7 +109,7 @@ def _index(index: Index) -> Answer:
 def _packages(home: Home) -> Answer:
     if PackageIndex(home.http).wheels("numpy", ANY_VARIANT):
         return "ok", "the package index answers"
-    return "warning", "The package index has no numpy, which every environment gets. Diagnostic pip's index-url."
+    return "warning", "The package index has no numpy, which every environment gets. Check pip's index-url."
 
 
 def _repository(source: str) -> Answer:

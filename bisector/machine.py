@@ -1,11 +1,14 @@
 """This machine's platform and GPUs."""
 
+import itertools
 import os
 import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 @dataclass(frozen=True)
@@ -33,17 +36,22 @@ class Accelerators:
     def identity(self) -> str:
         return f"{self.gpus[0].name}, driver {self.driver}" if self.gpus else "no GPU"
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that keep a process to these GPUs."""
+        names = ["CUDA_VISIBLE_DEVICES", *["HIP_VISIBLE_DEVICES"] * (self.vendor == "amd")]
+        return dict.fromkeys(names, ",".join(gpu.id for gpu in self.gpus))
+
 
 def detect_accelerators(allowed: str | None = None) -> Accelerators:
     """The GPUs that this process may use, or those that `allowed` names. Of unlike ones, the largest group."""
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES") if allowed is None else allowed
-    if allowed is not None and allowed.strip() in ("", "-1"):
-        return Accelerators()
-    nvidia = _nvidia()
+    for_cuda = os.environ.get("CUDA_VISIBLE_DEVICES") if allowed is None else allowed
+    for_hip = os.environ.get("HIP_VISIBLE_DEVICES", for_cuda) if allowed is None else allowed
+    nvidia = Accelerators() if for_cuda is not None and for_cuda.strip() in ("", "-1") else _nvidia()
     found = nvidia if nvidia.gpus else _amd() or nvidia
     if not found.gpus:
         return found
-    gpus = _visible(found.gpus, allowed)
+    gpus = _visible(found.gpus, for_hip if found.vendor == "amd" else for_cuda)
     if not gpus:
         return Accelerators()
     names = [gpu.name for gpu in gpus]
@@ -96,14 +104,19 @@ def _capability(cells: list[str]) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def _amd(nodes: Path = Path("/sys/class/kfd/kfd/topology/nodes")) -> Accelerators | None:
-    targets = []
-    for node in sorted(nodes.glob("*/properties"), key=lambda path: int(path.parent.name)):
+def _amd() -> Accelerators | None:
+    """Those that ROCR_VISIBLE_DEVICES leaves, which are the ones that HIP's own variable counts."""
+    by_name: dict[str, Gpu] = {}
+    numbers = map(str, itertools.count())
+    for node in sorted(AMD_NODES.glob("*/properties"), key=lambda path: int(path.parent.name)):
         try:
-            target = re.search(r"^gfx_target_version ([1-9]\d*)$", node.read_text(), re.MULTILINE)
+            facts = dict(re.findall(r"^(\w+) (\d+)$", node.read_text(), re.MULTILINE))
         except OSError:
             continue  # a GPU that belongs to another cgroup
-        if target:
-            targets.append(target[1])
-    gpus = tuple(Gpu(str(index), f"AMD gfx {target}") for index, target in enumerate(targets))
+        if int(facts.get("gfx_target_version", 0)):
+            gpu = Gpu(next(numbers), f"AMD gfx {facts['gfx_target_version']}")
+            by_name |= {gpu.id: gpu, f"GPU-{int(facts.get('unique_id', 0)):016x}": gpu}
+    listed = os.environ.get("ROCR_VISIBLE_DEVICES")
+    names = filter(str.isdigit, by_name) if listed is None else map(str.strip, listed.split(","))
+    gpus = tuple(by_name[name] for name in itertools.takewhile(by_name.__contains__, names))
     return Accelerators("amd", gpus, os.uname().release) if gpus else None

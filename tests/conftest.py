@@ -15,11 +15,18 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _AVAILABLE = {
     "docker": can_start_engine,
+    "apptainer": lambda: shutil.which("mmdebstrap") and (shutil.which("apptainer") or shutil.which("micromamba")),
+    "podman": lambda: os.geteuid() == 0 and shutil.which("podman") and shutil.which("mmdebstrap"),
     "gitea": lambda: shutil.which("gitea") or shutil.which("micromamba"),
     "namespaces": lambda: os.geteuid() == 0 and shutil.which("unshare"),
     "browser": lambda: shutil.which("chromium"),
     "ray": lambda: os.geteuid() == 0 and shutil.which("unshare") and shutil.which("ip"),
 }
+
+
+def pytest_configure(config):
+    for name in ("apptainer", "podman"):
+        config.addinivalue_line("markers", f"{name}: needs that program")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -151,7 +151,8 @@ class Pruner:
             with suppress(FileNotFoundError):
                 if file.stat().st_nlink == 1:
                     file.unlink()
-        for clone in (*self._layout.clones.glob("*/"), *self._layout.sources.glob("*/")) if everything else ():
+        fetched_whole = (self._layout.clones, self._layout.sources, self._layout.images) if everything else ()
+        for clone in [each for folder in fetched_whole for each in folder.glob("*/")]:
             with try_lock(clone.with_suffix(".lock")) as idle:
                 if idle and clone.is_dir():
                     self._workspace.discard(clone)

@@ -17,6 +17,7 @@ from bisector.model.cancel import Cancel
 from bisector.store.locks import file_lock, try_lock
 
 OWNER_VARIABLE = "BISECT_OWNER"  # marks processes, so that a later command can end those of a killed one
+_LONGEST_TEMPORARY_ROOT = 24
 
 
 class Workspace:
@@ -31,8 +32,8 @@ class Workspace:
 
     def close(self) -> None:
         with self._turn():
+            self._held.close()  # first, because NFS cannot remove a folder that holds an open file
             remove_tree(self.root)
-        self._held.close()
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
@@ -51,13 +52,20 @@ class Workspace:
         with self._turn():
             for other in self._layout.work.iterdir():
                 with try_lock(other / "owner" / "lock", shared=True) as abandoned:
-                    if abandoned:
-                        remove_marked(other.name)
-                        remove_containers(other.name)
-                        remove_tree(other)
+                    if not abandoned:
+                        continue
+                remove_marked(other.name)
+                remove_containers(other.name)
+                remove_tree(other)
 
     def _turn(self) -> AbstractContextManager[None]:
         return file_lock(self._layout.lock_file("workspaces"), Cancel())
+
+
+def temporary_root() -> Path:
+    """Runs put sockets below it, and a socket's whole path must fit 104 bytes. macOS's own folder takes 48."""
+    usual = tempfile.gettempdir()
+    return Path(usual if len(os.fsencode(usual)) <= _LONGEST_TEMPORARY_ROOT else "/tmp")
 
 
 def remove_tree(path: Path) -> None:
@@ -78,5 +86,5 @@ def remove_marked(owner: str) -> None:
         with suppress(OSError):
             if mark.search(environ.read_bytes()):
                 os.kill(int(environ.parent.name), signal.SIGKILL)
-    for folder in Path(tempfile.gettempdir()).glob(f"bisect-{glob.escape(owner)}[-.]*"):
+    for folder in temporary_root().glob(f"bisect-{glob.escape(owner)}[-.]*"):
         remove_tree(folder)

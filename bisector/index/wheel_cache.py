@@ -37,6 +37,7 @@ class CacheLayout:
         self.clones = root / "pytorch"
         self.sources = root / "sources"  # the work trees of builds from source
         self.downloads = root / "downloads"  # the models and data that repros fetch
+        self.images = root / "images"  # those that Apptainer pulled or unpacked
         self.work = root / "work"
 
     def folder(self, sha256: str) -> Path:

@@ -13,7 +13,7 @@ from bisector.model.units import parse_size
 
 APP = "torch-bisector"
 NAMES = ("home", "nightly_index", "release_index", "pytorch_repo", "runtime", "image", "cache_size")
-RUNTIMES = ("auto", "docker", "local")
+RUNTIMES = ("auto", "docker", "apptainer", "local")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def load_settings(**flags: str | Path | None) -> Settings:
         release_index=_source(values["release_index"]) if "release_index" in values else None,
         pytorch_repo=_source(values.get("pytorch_repo", Settings.pytorch_repo)),
         runtime=runtime,
-        image=values.get("image"),
+        image=_image(values["image"]) if "image" in values else None,
         cache_size=cache_size,
     )
 
@@ -71,6 +71,12 @@ def _source(value: str) -> str:
     if "://" in value or value.startswith("git@"):
         return value.rstrip("/")
     return str(Path(value).expanduser().resolve())
+
+
+def _image(value: str) -> str:
+    """A registry's image as it is named; a file or folder for Apptainer as an absolute path."""
+    is_path = value.startswith(("/", ".", "~")) or ("://" not in value and value.endswith((".sif", "/")))
+    return str(Path(value).expanduser().absolute()) if is_path else value
 
 
 def _read_config(path: Path) -> dict[str, object]:

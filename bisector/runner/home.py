@@ -1,5 +1,6 @@
 """A home, opened for one command: its database, its cache, and the tools that look after them."""
 
+import shutil
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -10,11 +11,12 @@ from bisector.envs.uv import Uv
 from bisector.envs.workspace import Workspace
 from bisector.index.http import Http
 from bisector.index.wheel_cache import CacheLayout, WheelCache
-from bisector.model.errors import MachineError
+from bisector.model.errors import MachineError, UsageError
 from bisector.model.events import Listener, Note
 from bisector.model.settings import Settings
 from bisector.model.units import format_size
 from bisector.runner.runtimes import Runtime
+from bisector.runner.runtimes.apptainer import ApptainerRuntime, find_apptainer
 from bisector.runner.runtimes.local import LocalRuntime
 from bisector.store import Database, Facts
 
@@ -64,19 +66,33 @@ class Home:
             Facts(self.database, kind).clear()
 
     def _choose_runtime(self) -> Runtime:
-        if self.settings.runtime != "local":
-            from bisector.runner.runtimes.docker import DockerRuntime, connect
+        asked, image = self.settings.runtime, self.settings.image
+        is_file = image is not None and (image.startswith("/") or image.endswith(".sif"))
+        if asked == "docker" and is_file:
+            raise UsageError(f"Docker cannot run the image {image}. Use --runtime apptainer, or name another --image.")
+        if asked == "apptainer" or (asked == "auto" and is_file):
+            return self._apptainer()
+        if asked != "local":
+            from bisector.runner.runtimes.docker import DockerRuntime
+            from bisector.runner.runtimes.docker_engine import connect
 
             try:
                 client = connect()
-            except MachineError:
-                if self.settings.runtime == "docker":
-                    raise
-                self.note("No Docker engine answers, so repros run on this machine itself (the local runtime).")
+            except MachineError as error:
+                if asked == "docker":
+                    raise MachineError(f"{error} Or use --runtime local.") from None
+                if shutil.which("apptainer"):
+                    return self._apptainer()
+                self.note(f"{error} Until then, repros run without isolation, in the local runtime.")
             else:
                 images = Facts(self.database, "image")
-                return DockerRuntime(client, self.workspace.owner, self.settings.image, images, self.listener)
+                return DockerRuntime(client, self.workspace.owner, image, images, self.listener)
         return LocalRuntime(self.workspace.owner, self._uv, self.layout.shared_uv, self.listener)
+
+    def _apptainer(self) -> Runtime:
+        return ApptainerRuntime(
+            find_apptainer(), self.workspace, self.settings.image, self.layout.images, self.listener
+        )
 
     def _enforce_limit(self) -> None:
         used = self.pruner.make_room(0)

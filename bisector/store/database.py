@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock
-
+from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError
+from bisector.store.file_systems import shared_file_system
+from bisector.store.locks import file_lock
 from bisector.store.schema import MIGRATIONS
 
 
@@ -73,11 +74,14 @@ class Database:
             raise self._damaged(error) from None
 
     def _migrate(self, migrations: Sequence[Sequence[str]]) -> None:
-        if self._version(len(migrations)) == len(migrations):
+        is_current = self._version(len(migrations)) == len(migrations)
+        # WAL's index is shared memory, which two machines cannot share: they would damage the file.
+        is_shared = shared_file_system(self.path) is not None
+        if is_current and not (is_shared and self.query("PRAGMA journal_mode")[0][0] == "wal"):
             return
-        # Switching to WAL does not wait for other processes, so they take turns here.
-        with FileLock(self.path.with_suffix(".lock")):
-            self.query("PRAGMA journal_mode = WAL")
+        # Switching the journal does not wait for other processes, so they take turns here.
+        with file_lock(self.path.with_suffix(".lock"), Cancel()):
+            self.query(f"PRAGMA journal_mode = {'DELETE' if is_shared else 'WAL'}")
             with self.transaction():
                 for statements in migrations[self._version(len(migrations)) :]:
                     for statement in statements:
@@ -103,8 +107,8 @@ class Database:
                 raise MachineError.disk_full(self.path) from None
             if name.startswith(("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR")):
                 raise MachineError(
-                    f"The database {self.path} cannot be used ({error}). Check that its folder is writable and on a "
-                    "local disk with free space, or use another --home."
+                    f"The database {self.path} cannot be used ({error}). Check that its folder is writable, has "
+                    "free space and allows file locks, or use another --home."
                 ) from None
             raise self._damaged(error) from None
 

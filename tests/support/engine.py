@@ -28,15 +28,18 @@ class Engine:
         self.variables = {"DOCKER_HOST": self.host, "BISECT_RUNTIME": "docker", "BISECT_IMAGE": IMAGE}
         self._process = None
 
-    def start(self):
+    def _launch(self, log):
         (self.root / "daemon.json").write_text("{}")
         argv = [
             *("dockerd", "--host", self.host, "--config-file", self.root / "daemon.json"),
             *("--data-root", self.root / "data", "--exec-root", self.root / "exec", "--pidfile", self.root / "pid"),
             *("--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"),
         ]
+        return subprocess.Popen(argv, stdout=log, stderr=log)
+
+    def start(self):
         with (self.root / "log").open("a") as log:
-            self._process = subprocess.Popen(argv, stdout=log, stderr=log)
+            self._process = self._launch(log)
         for _ in range(600):
             assert self._process.poll() is None, (self.root / "log").read_text()[-3000:]
             try:
@@ -44,7 +47,7 @@ class Engine:
                 return
             except (docker.errors.DockerException, requests.RequestException):
                 time.sleep(0.1)
-        raise AssertionError("dockerd did not come up")
+        raise AssertionError("the engine did not come up")
 
     def stop(self):
         self.client.close()
@@ -52,7 +55,7 @@ class Engine:
         self._process.wait(60)
 
     def image_with_compiler(self):
-        tar = _base_tar("bookworm-gcc", f"{_PACKAGES},gcc,libc6-dev,libpython3-dev")
+        tar = base_tar("bookworm-gcc", f"{_PACKAGES},gcc,libc6-dev,libpython3-dev")
         self.client.api.import_image_from_file(str(tar), "bisect-test-gcc", "latest")
         return "bisect-test-gcc:latest"
 
@@ -68,7 +71,7 @@ def running_engine():
     engine.start()
     try:
         engine.client.api.timeout = 300
-        engine.client.api.import_image_from_file(str(_base_tar()), *IMAGE.split(":"))
+        engine.client.api.import_image_from_file(str(base_tar()), *IMAGE.split(":"))
         yield engine
     finally:
         engine.stop()
@@ -76,7 +79,7 @@ def running_engine():
         shutil.rmtree(engine.root, ignore_errors=True)
 
 
-def _base_tar(name="bookworm-python", packages=_PACKAGES):
+def base_tar(name="bookworm-python", packages=_PACKAGES):
     tar = platformdirs.user_cache_path("torch-bisector-tests", ensure_exists=True) / f"{name}.tar"
     with filelock.FileLock(tar.with_suffix(".lock")):
         if not tar.exists():

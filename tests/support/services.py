@@ -12,7 +12,7 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torch-bisector-tests"
 OPENAPI_VERSION = "24.0.0"
-FROM_CONDA = ("gitea", "docker-compose", "actionlint")
+FROM_CONDA = ("gitea", "docker-compose", "actionlint", "apptainer")
 
 
 class MissingProgramError(RuntimeError):

@@ -36,6 +36,8 @@ def container_options(
     }
     if options["network_mode"] == "none":
         options["hostname"] = "localhost"  # torchrun and gloo look the host's name up, and only this one resolves
+    if confinement.gpus.gpus:
+        options["cap_add"] = ["SYS_NICE"]  # lets the NUMA calls through, without which NCCL 2.24 to 2.26.4 fails
     if confinement.memory:
         options |= {"mem_limit": confinement.memory, "memswap_limit": confinement.memory}
     return options

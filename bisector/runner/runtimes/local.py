@@ -3,22 +3,20 @@
 import itertools
 import os
 import shutil
-import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
 from bisector.envs.interpreter import DESCRIBE_PYTHON, Interpreter
 from bisector.envs.uv import Uv
-from bisector.envs.workspace import OWNER_VARIABLE, remove_marked
+from bisector.envs.workspace import OWNER_VARIABLE, temporary_root
 from bisector.index.names import numbers
 from bisector.machine import Platform
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError, UnusableBuildError
 from bisector.model.events import Listener, Note
-from bisector.runner.runtimes import Confinement
+from bisector.runner.runtimes import Confinement, processes
 
 OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # They say where this machine keeps its libraries and which CPU kernels work on it.
@@ -52,34 +50,13 @@ class LocalRuntime:
         self, interpreter: Interpreter, argv: list[str], confinement: Confinement, limit: float, cancel: Cancel
     ) -> str:
         mark = f"{self._owner}.{next(self._jobs)}"
-        with subprocess.Popen(
-            argv,
-            env={**self._variables(confinement), OWNER_VARIABLE: mark},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            process_group=0,  # Ctrl-C goes to us alone, and we stop it in good order
-        ) as process:
-            try:
-                with cancel.waking(process.terminate):
-                    return process.communicate(timeout=limit)[0].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                return "it did not keep its own time limit"
-            finally:
-                _stop(process)
-                if process.returncode < 0:  # the supervisor was killed, and could not clean up
-                    remove_marked(mark)
+        return processes.output_of(argv, self._variables(confinement), mark, limit, cancel)
 
     def interact(self, interpreter: Interpreter, argv: list[str], confinement: Confinement) -> int:
-        terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
-        before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the shell's
-        try:
-            return subprocess.run(argv, env={**self._variables(confinement), **terminal}, check=False).returncode
-        finally:
-            signal.signal(signal.SIGINT, before)
+        return processes.on_this_terminal(argv, self._variables(confinement))
 
     def remove_leftovers(self, owner: str) -> None:
-        """Processes are found by their mark, for both runtimes alike."""
+        """Processes are found by their mark, for all runtimes alike."""
 
     def close(self) -> None:
         pass
@@ -88,8 +65,8 @@ class LocalRuntime:
         return {
             **self._inherited,
             "PATH": _path_without_environments(),
-            "TMPDIR": tempfile.gettempdir(),
-            "CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in confinement.gpus.gpus),
+            "TMPDIR": str(temporary_root()),
+            **confinement.gpus.variables,
             **confinement.secrets,
             OWNER_VARIABLE: self._owner,
         }
@@ -148,11 +125,3 @@ def _path_without_environments() -> str:
     """A program from the caller's own virtual environment would import the caller's own torch."""
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
     return os.pathsep.join(folder for folder in folders if not os.access(Path(folder).parent / "pyvenv.cfg", os.F_OK))
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    process.terminate()  # the supervisor takes its descendants with it
-    try:
-        process.wait(15)
-    except subprocess.TimeoutExpired:
-        process.kill()
