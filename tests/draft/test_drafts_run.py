@@ -29,3 +29,10 @@ def load(path): assert {version!r} < "2.5" or open(path).read() != "2.3.0", "the
         world.release(version, files={"torch/__init__.py": f"from torch.version import __version__\n{init}"})
     report = "On torch 2.3:\n```\ntorch.save('a.pt')\n```\nThen on torch 2.5:\n```\ntorch.load('a.pt')\n```"
     assert boundary_of(world, report) == ("2.4.0", "2.5.0")
+
+
+def test_a_report_that_only_prints_is_compared_back_to_the_change(world):
+    for version in RELEASES:
+        world.release(version, "return 6" if version == "2.3.0" else "return 7")
+    report = "The sum is wrong in torch 2.5:\n```\n>>> print(torch.__version__)\n2.5.0\n>>> torch.work()\n7\n```"
+    assert boundary_of(world, report) == ("2.3.0", "2.4.0")
