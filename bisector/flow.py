@@ -110,6 +110,7 @@ def _search_environments(
         try:
             with bisection.cancel.after(options.budget):
                 blame = find_blame(bisection.oracle, upgrade.moves, upgrade.mixture)
+                upgrade.fill_in(blame, bisection.requests.locks)
                 bisection.take(blame.finding, builder)
         finally:
             builder.take_runs(bisection.oracle)

@@ -1,5 +1,6 @@
 """What differs between two builds, and what is known of which difference matters."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,6 +11,8 @@ from bisector.model.result import CauseKind, DependencyChange
 from bisector.projects import Layout
 
 FileChanges = dict[str, tuple[bytes | None, bytes | None]]  # each path's content before and after
+
+_INSTALLED_ELSEWHERE = re.compile(r"[^/]+\.data/.*\.py|[^/]+\.pth")
 
 
 class Side(IntEnum):
@@ -34,6 +37,7 @@ class Changes:
         self.layout = layout
         self.python = list(filter(layout.is_swappable, differing))
         self.native = sorted(filter(layout.is_binary, differing), key=lambda path: "/lib/" not in path)
+        self.unswappable = list(filter(_INSTALLED_ELSEWHERE.fullmatch, differing))  # Python, all the same
         self.dependencies = {
             name: DependencyChange(name=name, before=packages[0].get(name), after=packages[1].get(name))
             for name in _differing(*packages)

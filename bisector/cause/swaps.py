@@ -6,6 +6,7 @@ from functools import partial
 from bisector.cause.changes import Explanation, Side
 from bisector.cause.experiments import Controls, Experiments, Mixture, label_for
 from bisector.cause.functions import UNCONFIRMED, FunctionSearch
+from bisector.envs.lock import GPU_LIBRARIES
 from bisector.model.build import Candidate
 from bisector.model.result import CauseKind
 from bisector.report.text import counted, first_few
@@ -68,10 +69,12 @@ class Swaps:
         self._reduce(host, paths, partial(self._with_files, host), conclude, narrow)
 
     def _loaded(self, names: list[str]) -> list[str]:
-        """A package that neither build's run imports cannot matter, and may be large."""
-        if not (names and all(trace.imported for trace in self._experiments.traces)):
+        """Less torch's large ones, if no run imports them. Of any other, code may test the version or run a program."""
+        large = [name for name in names if "triton" in name or GPU_LIBRARIES.match(name)]
+        if not (large and all(trace.imported for trace in self._experiments.traces)):
             return names
-        return [name for name in names if any(name in trace.used_packages for trace in self._experiments.traces)]
+        used = {name for trace in self._experiments.traces for name in trace.used_packages}
+        return [name for name in names if name in used or name not in large]
 
     def _controls(self, mix: Callable[[Side, Sequence[str]], Candidate], items: Sequence[str]) -> Controls:
         # The passing build first: a failure that is brought about says more than one that stays away.
@@ -103,23 +106,35 @@ class Swaps:
         experiments, changes = self._experiments, self._changes
         if not controls.unmoved:
             self.could_mix = False
-            return "unknown", "The two builds cannot be mixed: neither gives a verdict with the other's Python."
+            seen = "The two builds cannot be mixed: neither gives a verdict with the other's Python"
+            return "unknown", self._version_is_tested(experiments.failing, [], seen) or f"{seen}."
         host = experiments.failing if experiments.failing in controls.unmoved else experiments.passing
         seen = "The two builds have the same Python files"
         if changes.python:
             seen = f"With all the Python of {experiments.name(host.other)}, {experiments.name(host)} behaves as ever"
-        version_files = list(changes.layout.version_files)
-        renumbered = self._with_files(host, [*changes.python, *version_files])
-        if experiments.acts_as(renumbered) == host.other and experiments.confirms(host, renumbered):
-            return (
-                "unknown",
-                f"{seen}, but the verdict follows {first_few(version_files)}: some code tests the version.",
-            )
+        if sentence := self._version_is_tested(host, changes.python, seen):
+            return "unknown", sentence
+        if changes.unswappable:
+            return "unknown", f"{seen}, but for {first_few(changes.unswappable, 3)}, which cannot be swapped."
         if not dependencies_cleared:
             return "unknown", f"{seen}, so the cause is in the binaries or the dependencies."
         if not changes.native:
             return "unknown", f"{seen}, and their binaries are the same, so nothing explains the change."
         return "native", f"{seen}, so the binaries decide: the cause is in native code."
+
+    def _version_is_tested(self, host: Side, paths: Sequence[str], seen: str) -> str | None:
+        """Gives the host these files and the other's version number, which libraries often read from the metadata."""
+        experiments, wheels = self._experiments, self._changes.wheels
+        own, donor = wheels[host], wheels[host.other]
+        version_files = list(self._changes.layout.version_files)
+        files = {path: donor.get(path) for path in [*paths, *version_files]}
+        for name in ("METADATA", "entry_points.txt"):
+            files[f"{own.info_folder}/{name}"] = donor.get(f"{donor.info_folder}/{name}")
+        renumbered = experiments.with_files(host, f"the version number of {experiments.name(host.other)}", files)
+        if experiments.acts_as(renumbered) != host.other or not experiments.confirms(host, renumbered):
+            return None
+        what = " or ".join([*version_files[:2], "the package's metadata"])
+        return f"{seen}, but the verdict follows {what}: some code tests the version."
 
     def _with_files(self, host: Side, paths: Sequence[str]) -> Candidate:
         donor, age = self._changes.wheels[host.other], "new" if host == Side.BEFORE else "old"

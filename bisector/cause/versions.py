@@ -42,7 +42,7 @@ class VersionSearch:
 
     def run(self) -> None:
         """Names the culprit, or records how far the experiments came."""
-        experiments, found, positions = self._experiments, self._found, self._positions()
+        experiments, found, positions = self._experiments, self._found, self._from_a_sound_start(self._positions())
         shas = [self._trees.shas[at] for at in positions]
         found.touching = shas[1:]
         if len(shas) < 2:
@@ -73,6 +73,17 @@ class VersionSearch:
         else:
             found.culprit = shas[at]
             found.remarks.append(f"The version of commit {shas[at][:12]} flips it against its parent's, both {where}.")
+
+    def _from_a_sound_start(self, positions: list[int]) -> list[int]:
+        """A change that both branches had and both took back may have landed again: then the search starts between."""
+
+        def acts_as(at: int) -> Side | None:
+            return self._experiments.acts_as(self._graft(Side.BEFORE, at))
+
+        if len(positions) < 3 or acts_as(positions[0]) != Side.AFTER:
+            return positions
+        early = positions[1:-1][:_MOST_LATER_VERSIONS]
+        return positions[next((n for n, at in enumerate(early, 1) if acts_as(at) == Side.BEFORE), 0) :]
 
     def _superseded_at(self, timeline: CommitTimeline, flipped: int) -> int:
         """Rule 11: a few of the later versions are tried, in case it was mended and broken again."""

@@ -52,9 +52,13 @@ class WheelFiles:
         return self._read.get(path)
 
     @cached_property
+    def info_folder(self) -> str:
+        return next(filter(_is_metadata, self.checksums)).partition("/")[0]
+
+    @cached_property
     def urls(self) -> list[tuple[str, str]]:
         """The links in its metadata, each with its label."""
-        headers = BytesHeaderParser().parsebytes(self.get(next(filter(_is_metadata, self.checksums))) or b"")
+        headers = BytesHeaderParser().parsebytes(self.get(f"{self.info_folder}/METADATA") or b"")
         labelled = (str(line).partition(",") for line in headers.get_all("Project-URL", []))
         return [*((label.strip(), url.strip()) for label, _, url in labelled), ("", str(headers.get("Home-page", "")))]
 

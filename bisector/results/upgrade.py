@@ -43,6 +43,8 @@ def blame_notes(upgrade: Upgrade, blame: Blame) -> list[str]:
     held = first_few([upgrade.describe(name) for name in sorted(blame.passing)], 8)
     rest = f"The other packages are held as in {upgrade.names[0]}"
     notes = [f"{rest}, but for these moves: {held}." if held else f"{rest}."] if blame.needed else []
+    if blame.finding.reason == "end_unusable":
+        notes.append("If a package cannot be installed here and the repro does not need it, take it out of both files.")
     if outcome := {"pass": "passes", "other_failure": "fails in another way"}.get(blame.held_back or ""):
         undone = sorted({*upgrade.moves.names} - upgrade.moves.without(blame.needed[0], upgrade.moves.names))
         notes.append(f"With only {first_few(undone, 5)} as in {upgrade.names[0]}, {upgrade.names[1]} {outcome}.")

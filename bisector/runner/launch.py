@@ -25,11 +25,21 @@ from bisector.runner.echo import following
 from bisector.runner.runtimes import Confinement, Runtime, SandboxLostError
 
 NOT_THE_REPRO = {"BISECT_NOT_THE_REPRO": "1"}  # for a job whose first process only checks or launches
-# Not through PYTHONPATH, which a repro may set for itself.
-_START_HOOK = (
-    'import os, sys; hook = os.environ.get("BISECT_HOOK"); '
-    'hook and (sys.path.append(hook), __import__("bisect_watch"), sys.path.remove(hook))\n'
-)
+# Not through PYTHONPATH, which a repro may set for itself. A child with variables of its own takes its parent's.
+_START_HOOK = """
+import os, sys
+parent = f"/proc/{os.getppid()}/environ"
+if "BISECT_HOOK" not in os.environ and os.access(parent, os.R_OK):
+    with open(parent, "rb") as file:
+        theirs = dict(entry.partition("=")[::2] for entry in os.fsdecode(file.read()).split(chr(0)))
+    theirs.pop("BISECT_NOT_THE_REPRO", None)
+    if "BISECT_HOOK" in theirs:
+        os.environ.update({name: value for name, value in theirs.items() if name.startswith("BISECT_")})
+if "BISECT_HOOK" in os.environ:
+    sys.path.append(os.environ["BISECT_HOOK"])
+    import bisect_watch
+    sys.path.remove(os.environ["BISECT_HOOK"])
+"""
 _GRACE = 60.0  # for the supervisor to start, take stacks and clean up
 
 
@@ -141,7 +151,7 @@ class Launcher:
 def install_hook(site_packages: Path) -> None:
     if not (site_packages / "bisect_watch.pth").exists():
         draft = site_packages / f"{uuid.uuid4().hex}.draft"
-        draft.write_text(_START_HOOK)
+        draft.write_text(f"import sys; exec({_START_HOOK!r}, {{}})\n")  # a .pth file runs one line
         draft.replace(site_packages / "bisect_watch.pth")
 
 

@@ -22,6 +22,11 @@ def lay_out(site: Path, files: Mapping[str, bytes | None], target: Path) -> None
         if content is not None:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).write_bytes(content)
+    # A whole module or package that is deleted would still be found in the environment, so it leaves a mark.
+    for top in {path.parts[0] for name, path in paths.items() if files[name] is None and path.suffix == ".py"}:
+        module = top.removesuffix(".py")
+        if not ((target / f"{module}.py").exists() or any((target / module).glob("*"))):
+            (target / f"{module}.absent").touch()
 
 
 def _mirror(site: Path, folder: str, target: Path, changed: Mapping[str, bytes | None]) -> None:

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from bisector.envs.lock import GPU_LIBRARIES, applicable, marker_values, name_of
+from bisector.envs.lock import GPU_LIBRARIES, Lock, applicable, marker_values, name_of
 from bisector.model.build import Build, BuildSpec, Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
@@ -89,6 +89,18 @@ class Upgrade:
         else:
             label = f"{len(moved)} packages moved ({digest(sorted(moved))[:4]})"
         return Candidate(build).pinning(pins, label)
+
+    def fill_in(self, blame: Blame, locks: Callable[[Iterable[Candidate]], Sequence[Lock]]) -> None:
+        """A package that one file does not list was not added or removed, if it was installed all the same."""
+        sides = [dict(self.moves.good), dict(self.moves.bad)]
+        for name in blame.needed:
+            mixtures = self.moves.without(name, blame.failing), blame.failing
+            for file, side, moved in zip(self.names, sides, mixtures, strict=True):
+                found = [] if name in side else locks([self.mixture(moved)])
+                if found and (version := found[0].packages.get(name)):
+                    side[name] = version
+                    self._notes.add(f"{file} does not list {name}, but something needs it, so it got {version}.")
+        self.moves.good, self.moves.bad = sides
 
     def narrowed_to(self, blame: Blame) -> Repro:
         """The search of the first blamed package's builds, with the rest as in the two mixtures."""

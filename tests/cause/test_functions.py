@@ -268,6 +268,16 @@ def test_of_two_commits_that_broke_it_the_one_in_force_is_named(world):
     assert bisect(upstream)["culprit"]["commit"] == commits[-1]
 
 
+def test_a_change_that_both_branches_reverted_is_traced_to_its_second_landing(world):
+    upstream = Upstream(world, abi("one") | saving(strict=True))
+    release_from_a_branch(upstream, "2.5.0", saving())
+    upstream.land("Revert the strictness", saving())
+    upstream.land("New bindings", abi("two"))
+    again = upstream.land("Be strict again", saving(strict=True))
+    upstream.release("2.6.0")
+    assert bisect(upstream)["culprit"]["commit"] == again
+
+
 def test_a_cherry_pick_is_found_through_a_move(world):
     def moved(**changes):
         return {"torch/core.py": "from torch.io import save\n" + SAVE.partition("def save")[0].format(prepared=1)} | {
@@ -317,6 +327,31 @@ def test_a_flip_on_the_newer_build_alone_is_only_the_first_suspect(world):
     result = bisect(upstream)
     assert (result["culprit"], result["suspects"][0]["commit"]) == (None, python)
     assert "not in the older build" in result["cause"]["summary"]
+
+
+def test_rule_10_a_later_change_to_what_importing_does_leaves_only_a_suspect(world):
+    def config(value):
+        return {"torch/config.py": f"import os\nos.environ['STRICT'] = {value!r}\n"}
+
+    work = "import os, torch.config\ndef work():\n    {}\n"
+    upstream = Upstream(world, abi("two") | config("") | {"torch/core.py": work.format("pass")})
+    upstream.release("2.5.0")
+    upstream.land("Add a switch", {"torch/core.py": work.format(f"if os.environ['STRICT']: {FAIL}")})
+    upstream.land("Turn it on", config("1"))
+    upstream.release("2.6.0")
+    result = bisect(upstream)
+    assert result["culprit"] is None and "a later commit to other code" in result["cause"]["summary"]
+
+
+def test_code_that_tests_the_version_in_the_metadata_is_told_from_a_change_in_torch(world):
+    source = "import torch, importlib.metadata as m\nassert m.version('torch') < '2.6', 'not supported'\n"
+    upstream = Upstream(world, abi("one"))
+    upstream.release("2.5.0")
+    upstream.land("New bindings", abi("two"))
+    upstream.release("2.6.0")
+    repro = world.repro(source, good="2.5.0", bad="2.6.0")
+    cause = world.run(repro, "--depth", "commit", "--nightly-index", "none").json["cause"]
+    assert cause["kind"] == "unknown" and "some code tests the version" in cause["summary"]
 
 
 def test_between_nightlies_the_culprit_is_narrowed_to_its_lines(world):

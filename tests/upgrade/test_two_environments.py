@@ -179,3 +179,11 @@ def test_a_release_that_allows_the_guilty_dependency_is_not_blamed_for_it(world)
     outcome = search(world, "import models, words\nwords.work()\n", "models==1 words==1", "models==3 words==2")
     assert outcome.boundary == ("2", "3")
     assert "2 and 3 ran with different versions of words" in " ".join(outcome.json["notes"])
+
+
+def test_a_package_that_a_file_leaves_out_and_another_requires_is_not_taken_for_removed(world):
+    publish(world, "words", ["1", "2", "3"], "2")
+    publish(world, "models", ["1"], requires={"1": ["words"]})
+    outcome = search(world, "import models, words\nwords.work()\n", "models==1 words==1", "models==1")
+    assert answer(outcome) == ("words", "1", "2")
+    assert outcome.json["message"].startswith("This move brings the failure: words 1 to 3.")

@@ -22,11 +22,15 @@ class _BuildFinder:
         self._patches = os.environ.get("BISECT_PATCHES", "")
         patched = os.listdir(self._patches) if self._patches else []
         self._patched = {name.partition(".")[0] for name in patched}
+        if any(name.endswith(".dist-info") for name in patched):  # metadata is looked for on the path alone
+            sys.path.insert(0, self._patches)
         self._watched = self._patched | set(os.environ.get("BISECT_MODULES", "").split())
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self._watched:
             return None
+        if name in self._patched and os.path.exists(os.path.join(self._patches, name + ".absent")):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         spec = PathFinder.find_spec(name, [self._patches] if name in self._patched else None)
         if spec is not None:
             with open(self._receipt, "a") as receipt:
