@@ -27,8 +27,9 @@ class Output(BaseModel):
 
 class BuildOutput(BaseModel):
     version: str
+    fails: bool
     value: str  # what it has at the place that `Difference.where` names
-    largest: float  # its largest relative difference from the good end, at any place
+    largest: float  # its largest difference from the good end, relative to the mean size of that quantity
     share: float  # of the whole difference: 0 on the good end, 1 on the bad one
 
 

@@ -11,7 +11,9 @@ ANYTHING = "\1"
 Words = tuple[str, ...]
 
 _FIGURE = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
-_TIME_UNIT = r"(?:[mµun]?s|m?secs?|(?:milli|micro)?seconds?|mins?|minutes?|[a-z]*/s(?:ec)?|s/[a-z]+)"
+_TIME_UNIT = (
+    r"(?:[mµun]?s|m?secs?|(?:milli|micro)?seconds?|mins?(?![ :]*(?:[-+.\d]|tensor))|minutes?|[a-z]*/s(?:ec)?|s/[a-z]+)"
+)
 _TIME_LABEL = (
     r"(?:\w+_)?(?:(?:run)?time|timestamp|elapsed|took|duration|seconds|secs?|latency|ms|throughput|pid)(?:_s)?"
 )
@@ -19,7 +21,8 @@ _IRRELEVANT = "|".join(
     [
         r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)?",
         r"(?<![\w.])(?:\d+:)?\d\d:\d\d(?:[.,]\d+)?(?![\w.])",
-        r"(?<![\w.])v?\d+\.\d+\.\d[\w.+]*",  # a version
+        r"(?<![\w.])v?\d+\.\d+\.\d[\w.+]*(?: 1\d\.\d(?![\w.]))?",  # a version, and perhaps CUDA's
+        r"cuda[ :=]+1\d\.\d(?![\w.])|cudnn[ :=]+\d{4,5}\b",
         r"\b(?:git_)?version['\"]?[ :=]{1,3}['\"(]?(?=\S*\d)[\w.+]+",
         r"\b0x[0-9a-f]{9,}\b",  # an address
         r"/(?:venv|tmp)/[^\s'\"]+",

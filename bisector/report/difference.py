@@ -1,34 +1,38 @@
 """The values of each build, for a result whose failure is a difference in output."""
 
+from bisector.model.observation import Verdict
+from bisector.model.output import BuildOutput
 from bisector.model.result import Result
 from bisector.model.units import format_share
-from bisector.report.document import Paragraph, Section, Table, line, mono
+from bisector.report.document import Block, LabelledRows, Line, Paragraph, Section, Table, line, mono
 
 PLOT_TITLE = "Share of the whole difference, in percent"
 
 
-def difference_section(result: Result) -> Section:
+def difference_section(result: Result, *, as_table: bool = True) -> Section:
     difference = result.difference
     if difference is None:
         return Section("Values", [])
     limits = [f"{name} {value:g}" for name in ("rtol", "atol") if (value := getattr(difference, name)) is not None]
     within = f" by more than {' and '.join(limits)}" if limits else ""
-    lead = line(
-        "The first place that differs from ", mono(difference.reference), f"{within} is ", mono(difference.where)
-    )
-    rows = [
-        (
-            line(mono(each.version)),
-            line(mono(each.value)),
-            line(format_share(each.largest)),
-            line(format_share(each.share)),
-        )
-        for each in difference.builds
-    ]
-    table = Table(("Build", "Value there", "Largest difference", "Share of the whole"), rows)
-    return Section("Values", [Paragraph((*lead, *line("."))), table], weight=4)
+    reference, where = mono(difference.reference), mono(difference.where)
+    lead = Paragraph(line("The first place that differs from ", reference, f"{within} is ", where, "."))
+    headers = ("Build", "Value there", "Largest difference", "Share of the whole")
+    values: Block = Table(headers, list(map(_cells, difference.builds)))
+    if not as_table:
+        values = LabelledRows([(each.version, _in_brief(each)) for each in difference.builds])
+    return Section("Values", [lead, values], weight=4)
 
 
-def difference_points(result: Result) -> dict[str, float]:
-    """For the plot, by version."""
-    return {each.version: 100 * each.share for each in result.difference.builds} if result.difference else {}
+def difference_points(result: Result) -> list[tuple[str, float, Verdict]]:
+    builds = result.difference.builds if result.difference else []
+    return [(each.version, 100 * each.share, "fail" if each.fails else "pass") for each in builds]
+
+
+def _cells(build: BuildOutput) -> list[Line]:
+    shares = [line(format_share(share)) for share in (build.largest, build.share)]
+    return [line(mono(build.version)), line(mono(build.value)), *shares]
+
+
+def _in_brief(build: BuildOutput) -> Line:
+    return line(mono(build.value), f" ({format_share(build.share)} of the whole difference)" if build.share else "")

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from bisector.model.observation import Verdict
 from bisector.model.result import ProbeRow, Result
+from bisector.report.difference import PLOT_TITLE, difference_points
 from bisector.report.document import VERDICT_WORDS
 from bisector.report.outline import effort, outline, title
 from bisector.report.text import clean, cut_middle, natural_order
@@ -115,6 +116,11 @@ def result_page(result: Result, folder: Path | None) -> str:
         sections = [replace(s, blocks=[verdict, *s.blocks]) if s.title == "Builds" else s for s in sections]
     stops = _timeline(result)
     samples = [PlotPoint(row.version, row.metric, row.verdict) for row in result.probes if row.metric is not None]
+    quantity = result.metric.name if result.metric else "metric"
+    labels = [version for stop in stops for version in stop.versions]
+    if result.difference:
+        quantity, samples = PLOT_TITLE, [PlotPoint(*point) for point in difference_points(result)]
+        labels = labels if {each.label for each in samples} <= {*labels} else [each.label for each in samples]
     logs = embedded_logs(result, folder)
     return (
         page_environment()
@@ -126,11 +132,7 @@ def result_page(result: Result, folder: Path | None) -> str:
             opening=opening,
             sections=sections,
             stops=stops,
-            plot=metric_plot(
-                result.metric.name if result.metric else "metric",
-                [version for stop in stops for version in stop.versions],
-                samples,
-            ),
+            plot=metric_plot(quantity, labels, samples),
             logs=logs,
             anchors={run.anchor for run in logs},
         )

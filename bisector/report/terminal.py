@@ -11,6 +11,7 @@ import click
 
 from bisector.model.observation import Verdict
 from bisector.model.result import Result
+from bisector.report.difference import difference_section
 from bisector.report.document import (
     Block,
     Bullets,
@@ -65,6 +66,7 @@ def _summary(result: Result, folder: Path | None) -> list[Section]:
         ]
     sections = [
         opening(result, *boundary_rows(result)),
+        difference_section(result, as_table=False),
         cause_section(result, can_fold=False),
         next_steps_section(result),
         changed_functions_section(result, diffs=False),

@@ -22,7 +22,8 @@ def difference_of(finding: Finding, oracle: Oracle) -> Difference | None:
     for candidate in sorted(filter(oracle.outputs, ran), key=lambda each: (each.build.public, each.label)):
         seen = max(oracle.outputs(candidate), key=comparison.share)
         value, largest, share = comparison.show(place, seen), comparison.largest(seen), comparison.share(seen)
-        rows.append(BuildOutput(version=candidate.label, value=value, largest=largest, share=share))
+        fails = bool(oracle.failures(candidate))
+        rows.append(BuildOutput(version=candidate.label, fails=fails, value=value, largest=largest, share=share))
     where = comparison.where(place, outputs)
     return Difference(reference=good.label, where=where, builds=rows, rtol=compare.rtol, atol=compare.atol)
 
@@ -75,7 +76,10 @@ def sentence_on_outputs(finding: Finding, oracle: Oracle) -> str | None:
             f"{k} {v:g}" for k, v in (("rtol", compare.rtol), ("atol", compare.atol)) if v is not None
         )
         return f"{good.label} and {bad.label} differ in {names}, but by no more than {limits}."
-    noise = ", apart from what varies between runs of one build" if comparison.is_noisy else ""
+    if comparison.varying == comparison.compared > 0:
+        return f"{good.label} and {bad.label} cannot be told apart: every number in {names} varies from run to run."
+    noise = ", apart from times, versions and paths" * (len({*oracle.outputs(good), *oracle.outputs(bad)}) > 1)
+    noise = ", apart from what varies between runs of one build" if comparison.is_noisy else noise
     return f"{good.label} and {bad.label} give the same {names}{noise}."
 
 

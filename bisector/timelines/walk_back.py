@@ -118,6 +118,8 @@ class _Walk:
         verdict: Verdict = "fail"
         with self._doubting():
             verdict = self._oracle.verdict(Candidate(build))
+        if self._oracle.criterion.compare and self._oracle.outputs(Candidate(build)):
+            return "pass"  # it can be the good end, however it differs from the last one
         if verdict == "fail" and not self._doubts:
             self._oldest_failing = build
         return verdict

@@ -21,13 +21,25 @@ def publish(world, *values):
 
 def test_a_change_in_what_a_rank_prints_is_followed_to_its_function(world):
     publish(world, 1.0, 1.001, 1.5)
-    outcome = world.run(world.repro(PRINTS, good=1, bad=3, nproc=2), "--compare", "stdout", "--depth", "commit")
+    outcome = world.run(
+        world.repro(PRINTS, good=1, bad=3, nproc=2), "--compare", "stdout", "--depth", "commit", "--out", "out"
+    )
     result = outcome.json
     assert (outcome.code, outcome.boundary) == (0, (nightly_version(2), nightly_version(3)))
     assert result["failure"]["kind"] == "difference"
     assert result["difference"]["where"] == "line 2 of rank 1's stdout"
     assert [each["value"] for each in result["difference"]["builds"]] == ["loss 1.0", "loss 1.001", "loss 1.5"]
     assert result["cause"]["functions"] == [{"file": "torch/core.py", "name": "work"}]
+    page = (world.root / "out/report.html").read_text()
+    assert f"<title>{nightly_version(2)}: 0.2</title>" in page
+    assert "loss 1.001" in page
+    assert "--compare stdout" in result["command"]
+
+
+def test_the_walk_back_goes_on_until_a_build_is_beyond_the_tolerance(world):
+    publish(world, 2.0, 2.0, 1.001, 1.0)
+    outcome = world.run(world.repro("import torch\nprint(torch.work())", bad=4, compare="stdout", rtol=0.01))
+    assert outcome.boundary == (nightly_version(2), nightly_version(3))
 
 
 def test_try_compares_a_file_with_the_first_build_and_never_passes_one_that_is_missing(world):

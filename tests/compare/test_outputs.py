@@ -32,6 +32,7 @@ def first_difference(good, bad, **tolerance):
         ("2025-01-01 10:00:01,5 took 0.2s, 31 it/s", "2025-03-09 11:20:09,7 took 1.5 s, 20.5 it/s"),
         ("step_time=0.2 elapsed: 4 [00:03]", "step_time=0.3 elapsed: 5 [01:04]"),
         ("<Net at 0x7f84bbf71a80> /tmp/a1/b", "<Net at 0x7f0000f71a10> /tmp/zz/b"),
+        ("2.5.1 12.4\ncuda: 12.4 cudnn 90100", "2.7.0 12.6\ncuda: 12.6 cudnn 90501"),
         ("10%\r50%\rdone", "30%\rdone"),
         ("ok", "[Gloo] Rank 0 is connected to 1 peer ranks.\nok"),
     ],
@@ -45,6 +46,7 @@ def test_the_same_numbers_are_the_same_however_they_are_printed(good, bad):
     [
         ("a 1\nb 2\na 3", "a 1\nb 5\na 4", ("line 2", "b 2", "b 5")),
         ("loss=0.5 (2 s)", "loss=nan (2 s)", ("line 1", "loss=0.5 (2 s)", "loss=nan (2 s)")),
+        ("mean 1 min 0", "mean 2 min 0", ("line 1", "mean 1 min 0", "mean 2 min 0")),
         ("x=-0.5", "x=0.5", ("line 1", "x=-0.5", "x=0.5")),
         ("tensor([[1.],\n  [2.]])", "tensor([[1.],\n  [3.]])", ("line 2", "[2.]])", "[3.]])")),
         ("close: True", "close: False", ("line 1", "close: True", "close: False")),
