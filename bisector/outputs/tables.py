@@ -56,7 +56,8 @@ class Table:
         if self.tensor:
             value = float(self.values.flat[index or 0])
             return repr(value) if self.tensor.dtype.endswith(("64", "128")) or self.tensor.block else f"{value:.9g}"
-        row = rows_of(self.output.text)[self.order(index)].strip()
+        at = self.order(index)
+        row = rows_of(self.output.text.split("\n", at + 1)[at])[0].strip()
         if len(row) <= _LONGEST_QUOTE:
             return row
         return f"{row[:_LONGEST_QUOTE]}..." if index is None else f"... {float(self.values.flat[index])!r} ..."

@@ -64,6 +64,14 @@ def test_a_crash_between_the_ends_hides_the_boundary_and_one_on_the_bad_end_is_s
     assert search(losses(None, 1, 2), 3)[0].reason == "wrong_failure"
 
 
+def test_an_experiment_that_differs_in_a_way_of_its_own_does_not_count_as_the_bad_build():
+    runner = SimulatedRunner(lambda at, terms: printed(losses(1, 2, 2.1, 7, "nan")(at)))
+    oracle, (good, bad, *experiments) = oracle_on(runner, Criterion(compare=Compare(("stdout",)))), timeline(5)
+    assert oracle.confirm(good, bad, "regression").status == "found"
+    assert [oracle.verdict(each) for each in experiments] == ["fail"] * 3
+    assert [oracle.has_output_of(each, bad, good) for each in experiments] == [True, False, False]
+
+
 def curve(random, noise, digits, shift=0.0, steps=8):
     return "\n".join(f"step {i} loss {1 / (i + 1) + shift + random.gauss(0, noise):.{digits}f}" for i in range(steps))
 
