@@ -1,6 +1,7 @@
 """The command `bisect run`, for Python programs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bisector import flow
@@ -8,6 +9,7 @@ from bisector.model.errors import UsageError
 from bisector.model.events import Listener, ignore
 from bisector.model.result import Level, Result
 from bisector.model.settings import load_settings
+from bisector.model.slurm import SlurmOptions, parse_slurm_time, parse_srun_option
 from bisector.model.units import parse_duration
 from bisector.oracle import Confirmation
 from bisector.repro import load_repro, parse_build_spec
@@ -50,6 +52,12 @@ def run(
     compare: str | Sequence[str] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    nnodes: int | None = None,
+    slurm: bool = False,
+    slurm_partition: str | None = None,
+    slurm_account: str | None = None,
+    slurm_time: str | None = None,
+    slurm_options: Sequence[str] = (),
 ) -> Result:
     """Bisect a repro. The arguments mean what the flags of the same names mean.
 
@@ -59,6 +67,7 @@ def run(
     texts = [expect] if isinstance(expect, str) else expect
     what = {"good": good and str(good), "bad": bad and str(bad), "expect": texts, "flaky": flaky, "timeout": timeout}
     how = {"nproc": nproc, "launcher": launcher, "device": device, "variant": variant, "python": python}
+    how |= {"nnodes": nnodes}
     which = {"package": package, "torch": torch, "repository": repository and str(repository), "build": build}
     loaded = load_repro(repro, what | how | which | {"compare": compare, "rtol": rtol, "atol": atol})
     if depth not in ("release", "nightly", "commit") or (confirm or 0) < 0 or (jobs is not None and jobs < 1):
@@ -72,6 +81,8 @@ def run(
             fresh=fresh,
             out=Path(out).resolve() if out else None,
         )
+        more = tuple(map(parse_srun_option, [slurm_options] if isinstance(slurm_options, str) else slurm_options))
+        wishes = SlurmOptions(slurm_partition, slurm_account, slurm_time and parse_slurm_time(slurm_time), more)
     except ValueError as error:
         raise UsageError(str(error)) from None
     settings = load_settings(
@@ -83,4 +94,6 @@ def run(
         image=image,
         cache_size=cache_size,
     )
+    if slurm or wishes != SlurmOptions():
+        settings = replace(settings, slurm=wishes)
     return flow.run(loaded, options, open_resources(settings, on_event, jobs=jobs, ray=ray), settings, on_event)[0]

@@ -26,7 +26,7 @@ from bisector.results.project import advice_on_what_is_missing, note_on_files, n
 from bisector.results.upgrade import blame_fields, blame_notes, blame_sentence
 from bisector.runner.inputs import Inputs, local_requirements_digest
 from bisector.runner.local import LocalExecutor
-from bisector.runner.resources import Resources, check_confinement
+from bisector.runner.resources import Resources, check_confinement, check_nodes
 from bisector.runner.runner import ReproRunner, Requests
 from bisector.store import Facts, Runs
 from bisector.timelines.builds import BuildTimeline
@@ -138,6 +138,7 @@ def look_up(
 ) -> tuple[T, Finder]:
     """The first step: choose the device, and find builds that can run on it."""
     check_confinement(repro, resources.executor.runtime_name, resources.home.settings.runtime, notes)
+    check_nodes(repro, resources.executor, notes)
     first_python = repro.project.python if repro.project else None
     if repro.project:
         resources.home.note(project_summary(repro))

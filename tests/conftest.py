@@ -20,6 +20,7 @@ _AVAILABLE = {
     "gitea": lambda: shutil.which("gitea") or shutil.which("micromamba"),
     "namespaces": lambda: os.geteuid() == 0 and shutil.which("unshare"),
     "browser": lambda: shutil.which("chromium"),
+    "slurm": lambda: os.geteuid() == 0 and shutil.which("slurmd") and shutil.which("ip"),
     "ray": lambda: os.geteuid() == 0 and shutil.which("unshare") and shutil.which("ip"),
 }
 

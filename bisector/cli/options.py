@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import click
 
 from bisector.model.settings import NAMES, RUNTIMES, load_settings
+from bisector.model.slurm import SlurmOptions, parse_slurm_time, parse_srun_option
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -28,7 +30,11 @@ def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def wrapper(**options: Any) -> Any:
-        return function(settings=load_settings(**{name: options.pop(name) for name in NAMES}), **options)
+        settings = load_settings(**{name: options.pop(name) for name in NAMES})
+        wishes = {name: value for name in vars(SlurmOptions()) if (value := options.pop(f"slurm_{name}", None))}
+        if options.pop("slurm", False) or wishes:
+            settings = dataclasses.replace(settings, slurm=SlurmOptions(**wishes))
+        return function(settings=settings, **options)
 
     return stacked(*_MACHINE_OPTIONS)(wrapper)
 
@@ -52,7 +58,8 @@ def parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Par
 run_settings = stacked(
     click.option("--package", metavar="NAME", help="Search this package's builds, not torch's."),
     click.option("--torch", metavar="BUILD|none", help="The torch that is held still meanwhile."),
-    click.option("--nproc", metavar="N", help="How many ranks."),
+    click.option("--nproc", metavar="N", help="How many ranks, on each node."),
+    click.option("--nnodes", metavar="N", help="How many nodes, each with a torchrun of its own."),
     click.option("--launcher", metavar="torchrun|python", help="What starts the script."),
     click.option(
         "--expect",
@@ -79,6 +86,18 @@ run_settings = stacked(
 where_to_run = stacked(
     click.option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="Probe this many builds at once."),
     click.option("--ray", metavar="ADDRESS", help="Probe on this Ray cluster."),
+    click.option("--slurm", is_flag=True, help="Send runs to Slurm: as jobs, or as steps inside an allocation."),
+    click.option("--slurm-partition", metavar="NAME", help="The partition of those jobs."),
+    click.option("--slurm-account", metavar="NAME", help="The account that they are charged to."),
+    click.option("--slurm-time", metavar="DURATION", callback=parsed(parse_slurm_time), help="The limit of each."),
+    click.option(
+        "--slurm-option",
+        "slurm_more",
+        multiple=True,
+        metavar="OPTION",
+        callback=parsed(parse_srun_option),
+        help="Another option of srun, such as --mem=64G. May repeat.",
+    ),
 )
 
 fresh_option = click.option("--fresh", is_flag=True, help="Ignore stored observations.")

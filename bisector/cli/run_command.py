@@ -38,6 +38,7 @@ _NOT_REPEATED = {
     "--fresh": 0,
     "--show-output": 0,
 }  # and their values
+_NOT_REPEATED |= {"--slurm": 0} | {f"--slurm-{name}": 1 for name in ("partition", "account", "time", "option")}
 
 
 @click.command("run", cls=TakesCommand)

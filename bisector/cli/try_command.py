@@ -71,8 +71,10 @@ def command(
     good = repro.good if repro.compare else None
     repro = dataclasses.replace(repro, good=None, shows_output=show_output)
     selections = [parse_selection(name, repro.package) for name in names]
-    if shell and (ray or as_json or change or len(selections) > 1 or len(selections[0]) > 1):
-        raise UsageError("--shell takes one BUILD, on this machine, and goes with neither --ray, --json nor a change.")
+    if shell and (ray or settings.slurm or as_json or change or len(selections) > 1 or len(selections[0]) > 1):
+        raise UsageError(
+            "--shell takes one BUILD, on this machine, and goes with neither --ray, --slurm, --json nor a change."
+        )
     with ExitStack() as stack:
         listener: Listener = stack.enter_context(progress(plain=True) if shell else progress_with_heartbeat())
         resources = stack.enter_context(open_resources(settings, listener, jobs=jobs, ray=ray))

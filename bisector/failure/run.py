@@ -36,7 +36,7 @@ class _Run:
 def diagnose_run(output: RunOutput) -> Diagnosis:
     run = _read(output)
     if output.timed_out_after is not None:
-        return _failed(run, _deaths_before_timeout(run) or [hang_failure(output.timed_out_after, output.stacks)])
+        return _failed(run, _deaths_before_timeout(run) or [hang_failure(output.timed_out_after, named_stacks(output))])
     if output.exit_code == 0 or {*run.exits.values()} == {_NO_TESTS} or output.exit_code == _NO_TESTS:
         reason = why_nothing_ran([line for log in run.logs for line in log.lines])
         if reason or output.exit_code == 0:
@@ -49,9 +49,18 @@ def diagnose_run(output: RunOutput) -> Diagnosis:
     return _failed(run, [failure for failure in failures if failure.type != _DECLINED])
 
 
+def named_stacks(output: RunOutput) -> dict[str, str]:
+    """On several nodes, each rank is named with its host."""
+    names = {f"rank {rank}": f"rank {rank} on {node.host}" for node in output.nodes for rank in node.ranks}
+    return {names.get(name, name): stack for name, stack in output.stacks.items()}
+
+
 def _read(output: RunOutput) -> _Run:
     main = read_log([output.main_log])
-    exits = dict(islice(read_exits(main.lines).items(), _MOST_RANKS))
+    # Each launcher knows its ranks by their local numbers.
+    launchers = [(node.ranks.start, read_log([node.main_log])) for node in output.nodes] or [(0, main)]
+    ended = ((first + local, code) for first, log in launchers for local, code in read_exits(log.lines).items())
+    exits = dict(islice(ended, _MOST_RANKS))
     ranks = {rank: read_log([log]) for rank, log in sorted(output.rank_logs.items())}
     if not ranks and exits:
         labelled = sorted({line.rank for line in main.lines if line.rank is not None})[:_MOST_RANKS]
@@ -62,8 +71,15 @@ def _read(output: RunOutput) -> _Run:
 
 
 def _failed(run: _Run, failures: list[Failure]) -> Diagnosis:
-    chosen = distinct(failures)
+    chosen = tuple(_with_host(failure, run.output) for failure in distinct(failures))
     return Diagnosis(chosen, fault=fault_behind(chosen, (line.text for log in run.logs for line in log.lines)))
+
+
+def _with_host(failure: Failure, output: RunOutput) -> Failure:
+    if not output.nodes or failure.kind == "hang":
+        return failure
+    host = output.nodes[0].host if failure.rank is None else output.host_of(failure.rank)
+    return failure.model_copy(update={"host": host})
 
 
 def _untestable(log: ParsedLog | None) -> Diagnosis:

@@ -24,6 +24,7 @@ class Failure(BaseModel):
     type: str  # "RuntimeError", "SIGSEGV", "timeout", "exit 3", or a metric's name
     message: str
     rank: int | None = None
+    host: str | None = None  # in a run on several nodes
     frames: tuple[Frame, ...] = ()  # outermost first
     traceback: str = ""  # as printed, less rank prefixes and colour codes; for a hang, every rank's stack
     related: tuple[str, ...] = ()  # "Type: message" of exceptions chained to this one or wrapped round it

@@ -14,6 +14,13 @@ Verdict = Literal["pass", "fail", "other_failure", "unusable"]
 
 
 @dataclass(frozen=True)
+class NodeOutput:
+    host: str
+    ranks: range  # the global numbers of its ranks
+    main_log: str
+
+
+@dataclass(frozen=True)
 class RunOutput:
     """What one launch left behind. Long logs are already cut to their head and tail."""
 
@@ -25,6 +32,10 @@ class RunOutput:
     timed_out_after: float | None = None  # set when the time limit ended the run
     # faulthandler dumps taken at the time limit, by process: "rank 0", "rank 1", "main", "pid 123".
     stacks: dict[str, str] = field(default_factory=dict)
+    nodes: tuple[NodeOutput, ...] = ()  # where there are several; the exit code and the main log are the first one's
+
+    def host_of(self, rank: int) -> str | None:
+        return next((node.host for node in self.nodes if rank in node.ranks), None)
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ class Observation(BaseModel):
     lasting: bool = True  # False for what a later command must try again, such as a failed install
     gone: bool = False  # the index no longer serves the wheel
     crowded: bool = False  # other work of ours ran beside it
-    host: str = ""
+    host: str = ""  # several are joined by commas
     time: dt.datetime | None = None
     overran: bool = False  # it outlasted the repro's timeout, under a longer limit
     setup: SetupResult | None = None
@@ -108,3 +119,7 @@ class Terms:
     faulty_hosts: frozenset[str] = frozenset()
     setup_round: str = ""  # if set, what `setup` made in another round is made again
     traced: bool = False
+
+
+def hosts_of(host: str | None) -> tuple[str, ...]:
+    return tuple(host.split(",")) if host else ()

@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from bisector.model.errors import UsageError
+from bisector.model.slurm import SlurmOptions
 from bisector.model.units import parse_size
 
 APP = "torch-bisector"
@@ -26,6 +27,7 @@ class Settings:
     runtime: str = "auto"
     image: str | None = None
     cache_size: int = 40 * 2**30
+    slurm: SlurmOptions | None = None  # set when runs go to Slurm
 
     @property
     def database(self) -> Path:

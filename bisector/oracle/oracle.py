@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from bisector.model.build import Candidate
-from bisector.model.errors import CancelledError
+from bisector.model.errors import CancelledError, MachineError
 from bisector.model.events import Notes, Window
 from bisector.model.failure import Failure
 from bisector.model.observation import Run, Trace, Verdict
@@ -67,6 +67,7 @@ class Oracle:
         self._control = control
         self._twins: dict[Candidate, Candidate] = {}  # to one with the same content that has been run
         self._bad_end: Candidate | None = None
+        self._cut_from: tuple[str | None, Finding] | None = None  # where and between what a metric's cut was measured
         self._truth = Truth(self.runs)
         self._learned: tuple[object, Criterion] = ((), criterion)
         self._runs = TrustedRuns(runner, lambda: self.criterion, timeout, notes, reuse=reuse and not criterion.metric)
@@ -159,7 +160,10 @@ class Oracle:
         self, candidates: Sequence[Candidate], upcoming: Sequence[Candidate] = (), host: str | None = None
     ) -> list[Run]:
         """One new, trusted run of each."""
-        return self._runs.add(candidates, upcoming, self._control, host, is_steady=not self.is_flaky)
+        runs = self._runs.add(candidates, upcoming, self._control, host, is_steady=not self.is_flaky)
+        if self._cut_from and self._cut_from[0] != self._runs.measured_on:
+            self._measure_cut_again(self._cut_from[1])
+        return runs
 
     def trace(self, candidate: Candidate) -> Trace:
         """Rule 9: tracing can hide a race, so what a traced run does is no verdict. Empty if it could not run."""
@@ -275,6 +279,7 @@ class Oracle:
             self._truth.settle(*finding.sides(finding.boundary))
         if finding.levels and finding.span and self._given.cut is None:
             self._given = replace(self._given, cut=statistics.fmean(finding.levels))
+            self._cut_from = self._runs.measured_on, finding
         return finding
 
     def overturns_stored(self, ends: Sequence[Candidate]) -> bool:
@@ -321,6 +326,19 @@ class Oracle:
             self._truth.learned_by, hosts = max(run.id for run in runs), [run.observation.host for run in runs]
             if self._runs.host is None and hosts[0]:  # another processor gives other digits
                 self._runs.keep_to(hosts[0], None if len({*hosts} - {""}) > 1 else ())
+
+    def _measure_cut_again(self, finding: Finding) -> None:
+        """One host's value between good and bad says nothing of another's."""
+        assert finding.boundary
+        self._given, self._cut_from = replace(self._given, cut=None), None
+        if self.confirm(*finding.boundary, finding.direction).reason == "budget":
+            raise CancelledError
+        if self._given.cut is None:
+            before, after = (side.label for side in finding.boundary)
+            raise MachineError(
+                f"The change between {before} and {after} does not show on {self._runs.measured_on}, and the node "
+                "that showed it is lost. Run the command again when it is back."
+            )
 
     def _fails(
         self, candidate: Candidate, is_sought: Callable[[Failure], bool], times: int = 1, tries: int | None = None

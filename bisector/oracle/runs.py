@@ -83,6 +83,7 @@ class TrustedRuns:
         self._runs: dict[Candidate, list[Run]] = {}
         self._terms = Terms()
         self._passing_time = 0.0
+        self.measured_on: str | None = None  # the host of all of a metric's runs
         self._faulted: set[Candidate] = set()
         self._checked_for_replacement: set[Candidate] = set()
         self._vindicated: set[str] = set()  # ids of faults that a control run has shown to be a build's own
@@ -174,6 +175,8 @@ class TrustedRuns:
 
     def _accept(self, run: Run) -> Run:
         observation = run.observation
+        if self._criterion().metric and observation.outcome != "unusable":
+            self._measure_on(observation.host)
         self.of(run.candidate).append(run)
         if observation.is_in_doubt and self._verdict(run) != "unusable":
             self._runner.set_reusable(run, True)
@@ -187,6 +190,13 @@ class TrustedRuns:
         self._notes.listener(Probed(run.candidate.label, *said))
         self._drop_short_timeouts(run.candidate)
         return run
+
+    def _measure_on(self, host: str) -> None:
+        """Alike hosts still differ in speed. An executor leaves one only if it is lost, and its samples go with it."""
+        if self.measured_on not in (None, host):
+            self._notes.add(f"{self.measured_on} dropped out, so the measurements start again on {host}.")
+            self._forget(lambda run: run.observation.host == self.measured_on)
+        self.measured_on = host
 
     def _drop_short_timeouts(self, candidate: Candidate) -> None:
         """Rule 5: where passing takes much of the timeout, runs get longer before one is called a hang."""

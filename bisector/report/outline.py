@@ -115,8 +115,8 @@ def _rows(rows: Sequence[tuple[str, Line]]) -> list[Block]:
 def _what_broke(result: Result) -> Iterator[tuple[str, Line]]:
     if (failure := result.failure) and not (failure.kind == "metric" and result.metric):
         yield "Failure", line(mono(failure.headline))
-        if failure.rank is not None:
-            yield "Seen on", line(f"rank {failure.rank}")
+        if places := [f"rank {failure.rank}"] * (failure.rank is not None) + [failure.host or ""] * bool(failure.host):
+            yield "Seen on", line(" on ".join(places))
     if result.metric:
         yield "Metric", _metric(result.metric)
 

@@ -272,7 +272,8 @@ class LaunchKeys(Keys):
     command: ShellLine | None = _key("A shell line or a list of words, such as a call of pytest.", "cmd run")
     args: Arguments | None = _key("The script's arguments.", "arguments argv")
     launcher: Launcher | None = _key("What starts the script. Default: torchrun.")
-    nproc: Ranks | None = _key("The number of ranks. Default: 1.", "ranks world_size nproc_per_node processes")
+    nproc: Ranks | None = _key("Ranks on each node. Default: 1.", "ranks world_size nproc_per_node processes")
+    nnodes: Ranks | None = _key("The number of nodes, each with a torchrun of its own. Default: 1.", "nodes num_nodes")
     env: Variables | None = _key("Environment variables.", "environment variables")
 
 
@@ -300,7 +301,7 @@ class ReproKeys(LaunchKeys):
     )
     expect: Many[ExpectEntry] | None = _key("The failure sought. Default: learned from the bad build.", "error failure")
     device: DeviceChoice | None = _key("Default: auto, which is cuda given enough GPUs.")
-    gpus: Count | None = _key("How many GPUs. Default: the largest nproc.")
+    gpus: Count | None = _key("How many GPUs on each node. Default: the largest nproc.")
     variant: Variant | None = _key("The kind of wheel, such as cpu, cu126 or rocm6.4.", "cuda cuda_version")
     python: Python | None = _key("The interpreter's version, such as 3.10.", "python_version")
     requirements: Lines[RequirementLine] | None = _key(

@@ -18,9 +18,10 @@ class Stage:
     args: tuple[str, ...] = ()
     command: str | None = None  # a shell line, which no launcher wraps
     launcher: Literal["torchrun", "python"] = "torchrun"
-    nproc: int = 1
+    nproc: int = 1  # on each node
     torch: BuildSpec | None = None  # None: the build under test
     env: Mapping[str, str] = field(default_factory=dict, hash=False)  # laid over the repro's
+    nnodes: int = 1
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,10 @@ class Repro:
     # Packages that keep a version wherever the build allows it: the name, the first choice and the second.
     # One without a first choice is installed only if another needs it.
     held: tuple[tuple[str, str | None, str | None], ...] = ()
+
+    @property
+    def nnodes(self) -> int:
+        return max(stage.nnodes for stage in self.stages)
 
     def call(self, verb: str, options: str) -> str:
         """A line that runs this repro with `bisect`, for advice."""

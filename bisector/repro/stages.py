@@ -15,7 +15,7 @@ from bisector.repro.model import Stage
 from bisector.repro.values import quoted
 
 _PROGRAMS = ("script", "code", "command")
-LAUNCH_KEYS = (*_PROGRAMS, "stages", "args", "launcher", "nproc")
+LAUNCH_KEYS = (*_PROGRAMS, "stages", "args", "launcher", "nproc", "nnodes")
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # Each of these runs tests without naming them.
@@ -56,14 +56,18 @@ def _stage(own: LaunchKeys, node: YamlNode, top: LaunchKeys, document: YamlNode,
     launcher = own.launcher or top.launcher or Stage.launcher
     # A stage that asks for plain python is one process, however many ranks the others have.
     nproc = own.nproc or (1 if own.launcher == "python" else top.nproc or Stage.nproc)
+    nnodes = own.nnodes or (1 if own.launcher == "python" else top.nnodes or Stage.nnodes)
     if own.command:
         if own.launcher == "torchrun":
             raise node.at("launcher").fault("a `command` has no launcher. Remove it, and call torchrun in the command.")
-        return Stage(command=f"{own.command} {shlex.join(args)}".strip(), launcher="python", nproc=nproc)
-    if launcher == "python" and nproc > 1:
+        return Stage(command=f"{own.command} {shlex.join(args)}".strip(), launcher="python", nproc=nproc, nnodes=nnodes)
+    key, count, things = ("nnodes", nnodes, "nodes") if nnodes > 1 else ("nproc", nproc, "ranks")
+    if launcher == "python" and count > 1:
         chosen = (node if own.launcher else document).at("launcher").place
-        said = f"{nproc} ranks need torchrun, but the launcher is python ({chosen}). Use torchrun, or set nproc to 1."
-        raise (node if own.nproc else document).at("nproc").fault(said)
+        said = (
+            f"{count} {things} need torchrun, but the launcher is python ({chosen}). Use torchrun, or set {key} to 1."
+        )
+        raise (node if getattr(own, key) else document).at(key).fault(said)
     with node.at(program).located():
         if own.code is not None and not own.code.strip():
             raise ValueError("this is empty. Write the Python below `code: |`, indented.")
@@ -73,17 +77,17 @@ def _stage(own: LaunchKeys, node: YamlNode, top: LaunchKeys, document: YamlNode,
         if idle == "functions":
             raise ValueError(f"{subject} only defines functions, so every build would pass. Call one at its end.")
         if idle is None:
-            return Stage(script=name, args=args, launcher=launcher, nproc=nproc)
-        if obstacle := _obstacle_to_pytest(name, args, nproc):
+            return Stage(script=name, args=args, launcher=launcher, nproc=nproc, nnodes=nnodes)
+        if obstacle := _obstacle_to_pytest(name, args, nproc * nnodes, key):
             raise ValueError(f"{subject} defines tests and runs none. pytest can run them, but {obstacle}.")
     bundle.extra_files.add(name)
     bundle.named_files.add(name)
     return Stage(command=f"python -m pytest {shlex.quote(name)}", launcher="python")
 
 
-def _obstacle_to_pytest(name: str, args: tuple[str, ...], nproc: int) -> str | None:
-    if nproc > 1:
-        return f"not on {nproc} ranks. Call the tests at the end of the script, or set nproc to 1"
+def _obstacle_to_pytest(name: str, args: tuple[str, ...], ranks: int, key: str) -> str | None:
+    if ranks > 1:
+        return f"not on {ranks} ranks. Call the tests at the end of the script, or set {key} to 1"
     if args:
         return "not with `args`. Remove them, or list the file under `files` and call pytest in `command`"
     if not re.fullmatch(r"(?![-@])([^\[:]*/)?[^.\[:]+\.py", name):

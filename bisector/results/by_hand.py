@@ -68,7 +68,10 @@ def packages_beside(lock: Lock) -> list[str]:
 
 def _stage_line(stage: Stage, variables: Mapping[str, str]) -> str:
     prefix = " ".join(f"{name}={shlex.quote(value)}" for name, value in {**variables, **stage.env}.items())
+    where = f"  # on each of {stage.nnodes} nodes, with NODE_RANK from 0 and MASTER_ADDR of node 0" * (stage.nnodes > 1)
+    if stage.nnodes > 1:  # torchrun reads these as it would its flags
+        prefix += f" PET_NNODES={stage.nnodes} PET_NODE_RANK=$NODE_RANK PET_MASTER_ADDR=$MASTER_ADDR"
     if stage.command is not None:
-        return f"export {prefix}; {stage.command}"
+        return f"export {prefix}; {stage.command}{where}"
     launcher = ["python"] if stage.launcher == "python" else ["torchrun", f"--nproc_per_node={stage.nproc}"]
-    return f"{prefix} {shlex.join([*launcher, str(stage.script), *stage.args])}"
+    return f"{prefix} {shlex.join([*launcher, str(stage.script), *stage.args])}{where}"

@@ -53,11 +53,12 @@ class Home:
     def note(self, text: str) -> None:
         self.listener(Note(text))
 
-    def open_runtime(self) -> Runtime:
+    def open_runtime(self, *, sweep: bool = True) -> Runtime:
         """It closes with the home. What a killed command left running is ended first."""
         runtime = self._choose_runtime()
         self._open.callback(_close_quietly, runtime)
-        self.workspace.sweep(runtime.remove_leftovers)
+        if sweep:
+            self.workspace.sweep(runtime.remove_leftovers)
         return runtime
 
     def forget_choices(self) -> None:

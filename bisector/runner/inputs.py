@@ -74,7 +74,8 @@ class Inputs:
 def repro_digest(repro: Repro) -> str:
     """What the repro's file says that can change an outcome. Not `good`, `bad`, `expect`, `flaky` or descriptions."""
     return digest(
-        [dataclasses.asdict(stage) for stage in repro.stages],
+        # One node is not mentioned, so that the runs which earlier versions stored keep their keys.
+        [dict(item for item in dataclasses.asdict(stage).items() if item != ("nnodes", 1)) for stage in repro.stages],
         dict(repro.files),
         sorted(repro.executables),
         [repro.requirements, repro.setup, dict(repro.env), repro.secrets, repro.mounts, repro.gpus],

@@ -9,7 +9,7 @@ import statistics
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,10 +28,12 @@ NOT_THE_REPRO = {"BISECT_NOT_THE_REPRO": "1"}  # for a job whose first process o
 # Not through PYTHONPATH, which a repro may set for itself. A child with variables of its own takes its parent's.
 _START_HOOK = """
 import os, sys
-parent = f"/proc/{os.getppid()}/environ"
-if "BISECT_HOOK" not in os.environ and os.access(parent, os.R_OK):
-    with open(parent, "rb") as file:
-        theirs = dict(entry.partition("=")[::2] for entry in os.fsdecode(file.read()).split(chr(0)))
+if "BISECT_HOOK" not in os.environ:
+    try:
+        with open(f"/proc/{os.getppid()}/environ", "rb") as file:
+            theirs = dict(entry.partition("=")[::2] for entry in os.fsdecode(file.read()).split(chr(0)))
+    except OSError:
+        theirs = {}
     theirs.pop("BISECT_NOT_THE_REPRO", None)
     if "BISECT_HOOK" in theirs:
         os.environ.update({name: value for name, value in theirs.items() if name.startswith("BISECT_")})
@@ -56,6 +58,7 @@ class Job:
     aliases: Mapping[str, str] = field(default_factory=dict)  # paths of this machine, and their names in logs
     stdout_limit: int = 0  # if not 0, stdout is also kept apart from the logs, up to so many bytes
     shown_as: str | None = None  # its output is shown as it comes, under this label
+    group: Mapping[str, Any] | None = None  # how it keeps in step with the stage's other nodes
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,10 @@ class Finished:
     torch_versions: tuple[str, ...]  # as its processes imported it
     trace: tuple[str, ...] = ()  # the lines that the tracer wrote
     stdout: Mapping[str, str | None] = field(default_factory=dict)  # of "main" and each rank; None if it is too long
+    started_at: float = 0.0  # by the wall clock, which nodes share
+    local_ranks: int = 0  # how many it started
+    group_rank: int | None = None  # the number that torchrun gave its node
+    was_stopped: bool = False  # because another node had failed
 
 
 class Launcher:
@@ -85,32 +92,45 @@ class Launcher:
         (self.agent / "trace.py").rename(self._hook / "bisect_trace.py")
 
     def run(self, job: Job, cancel: Cancel) -> Finished:
+        return self.run_together([job], cancel)[0]
+
+    def run_together(self, jobs: Sequence[Job], cancel: Cancel) -> list[Finished]:
+        """At the same time, each with a supervisor of its own, and all in the first one's sandbox."""
         cancel.check()
-        with self._workspace.folder() as folder:
-            report = folder / "report.json"
-            request = {
-                "argv": list(job.argv),
-                "cwd": str(job.cwd),
-                "path": list(map(str, job.path)),
-                "variables": {**self._variables(job, folder / "home"), "BISECT_HOOK": str(self._hook)},
-                "timeout": job.timeout,
-                "stdout_limit": job.stdout_limit,
-                "ranks": 0 if "LOCAL_RANK" in job.variables else job.ranks,
-                "secrets": list(job.confinement.secrets),
-                "owner_lock": str(self._workspace.owner_lock),
-                "report": str(report),
-                "echo": job.shown_as and str(folder / "echo"),
-            }
-            (folder / "job.json").write_text(json.dumps(request))
-            argv = [job.interpreter.path, "-E", "-S", str(self.agent / "supervise.py"), str(folder / "job.json")]
-            confinement = self._confinement(job, folder)
-            with following(folder / "echo", partial(self._show, job)) if job.shown_as else nullcontext():
-                printed = self._runtime.execute(job.interpreter, argv, confinement, job.timeout + _GRACE, cancel)
+        first = jobs[0]
+        with ExitStack() as stack:
+            folders = {stack.enter_context(self._workspace.folder()): job for job in jobs}
+            files = [str(self._write_job(job, folder)) for folder, job in folders.items()]
+            argv = [first.interpreter.path, "-E", "-S", str(self.agent / "supervise.py"), *files]
+            confinement = self._confinement(first, *folders)
+            for folder, job in folders.items():
+                if job.shown_as:
+                    stack.enter_context(following(folder / "echo", partial(self._show, job)))
+            printed = self._runtime.execute(first.interpreter, argv, confinement, first.timeout + _GRACE, cancel)
             cancel.check()
             try:
-                return _finished(json.loads(report.read_text()), job, self._workspace.root)
+                reports = [(json.loads((folder / "report.json").read_text()), job) for folder, job in folders.items()]
+                return [_finished(report, job, self._workspace.root) for report, job in reports]
             except (FileNotFoundError, ValueError):
-                raise _lost(printed, folder) from None
+                raise _lost(printed, self._workspace.root) from None
+
+    def _write_job(self, job: Job, folder: Path) -> Path:
+        request = {
+            "argv": list(job.argv),
+            "cwd": str(job.cwd),
+            "path": list(map(str, job.path)),
+            "variables": {**self._variables(job, folder / "home"), "BISECT_HOOK": str(self._hook)},
+            "timeout": job.timeout,
+            "stdout_limit": job.stdout_limit,
+            "ranks": 0 if "LOCAL_RANK" in job.variables else job.ranks,
+            "secrets": list(job.confinement.secrets),
+            "owner_lock": str(self._workspace.owner_lock),
+            "report": str(folder / "report.json"),
+            "echo": job.shown_as and str(folder / "echo"),
+            "group": job.group,
+        }
+        (folder / "job.json").write_text(json.dumps(request))
+        return folder / "job.json"
 
     def shell(self, job: Job) -> int:
         with self._workspace.folder() as folder:
@@ -129,11 +149,11 @@ class Launcher:
         tidy = _tidier(job)
         self._note("\n".join(f"  {job.shown_as} | {tidy(line)}" for line in lines))
 
-    def _confinement(self, job: Job, folder: Path) -> Confinement:
+    def _confinement(self, job: Job, *folders: Path) -> Confinement:
         return dataclasses.replace(
             job.confinement,
             readable=(*job.confinement.readable, self.agent, self._workspace.owner_lock.parent),
-            writable=(*job.confinement.writable, folder),
+            writable=(*job.confinement.writable, *folders),
         )
 
     @staticmethod
@@ -193,6 +213,10 @@ def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
         other_modules=tuple(path for path in report["modules"] if path.startswith("/") and not path.startswith(ours)),
         origins=tuple((line.partition(" ")[0], tidy(line.partition(" ")[2])) for line in report["origins"]),
         torch_versions=tuple(report["torch_versions"]),
+        started_at=report["started_at"],
+        local_ranks=report["local_ranks"],
+        group_rank=next((int(text) for text in report["group_ranks"] if text.isdecimal()), None),
+        was_stopped=report["was_stopped"],
         trace=tuple(report["trace"]),
         stdout={name: text and tidy(text) for name, text in report["stdout"].items()},
     )

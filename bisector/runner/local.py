@@ -4,7 +4,7 @@ import dataclasses
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -22,9 +22,11 @@ from bisector.model.observation import Observation
 from bisector.repro import Stage
 from bisector.runner.home import Home
 from bisector.runner.launch import Finished, Launcher, install_hook
+from bisector.runner.nodes import launch_here, launch_with
 from bisector.runner.observing import has_passed, observe_not_ready, observe_stages
-from bisector.runner.outputs import collect_outputs, mark_unwritten, with_outputs
+from bisector.runner.outputs import collect_outputs, joined, mark_unwritten, with_outputs
 from bisector.runner.overlay import lay_out
+from bisector.runner.rendezvous import Peers, Rendezvous, free_port
 from bisector.runner.request import RunRequest
 from bisector.runner.runtimes import Runtime
 from bisector.runner.setup import SetupRunner, layer_of
@@ -36,6 +38,7 @@ from bisector.store.locks import try_lock
 
 class LocalExecutor:
     slots: int | None = None
+    is_cluster = False
 
     def __init__(
         self,
@@ -100,15 +103,26 @@ class LocalExecutor:
                 return observe_not_ready(lock.main.version, error)
         return None
 
-    def execute(self, request: RunRequest, cancel: Cancel) -> Observation:
+    def execute(self, request: RunRequest, cancel: Cancel, peers: Peers | None = None) -> Observation:
+        """With `peers`, this machine is one of several nodes. Each calls this, and the first one's answer counts."""
         version = request.lock.main.version
-        with self._gpus(request, cancel) as gpus, self._folders(request) as folders:
+        nodes_here = 1 if peers else request.repro.nnodes
+        with self._gpus(request, cancel, nodes_here) as gpus, self._folders(request) as folders:
+            trouble = None
             try:
                 self._check_gpus(request, gpus, cancel)
             except NotReadyError as error:
-                return observe_not_ready(version, error, on_gpus=True)
-            stages = self._run_stages(request, folders, gpus, cancel)
+                trouble = observe_not_ready(version, error, on_gpus=True)
+            if peers:
+                trouble = next(filter(None, peers.gather("trouble", trouble, cancel)), None)
+            if trouble:
+                return trouble
+            if peers and peers.shares_files:  # so that any rank can load what another has saved
+                folders = folders.working_in(peers.gather("scratch", folders.scratch, cancel)[0])
+            stages = self._run_stages(request, folders, gpus, peers, cancel)
             outputs = collect_outputs(self.launcher, request, stages, self._installer.place, folders, cancel)
+            if peers:  # which also keeps a shared folder there until all have read it
+                outputs = joined(peers.gather("outputs", outputs, cancel))
         try:
             if not self._warmup(request.lock).vouch(request.lock, request.repro.name, stages[0], cancel):
                 return self.execute(request, cancel)
@@ -126,16 +140,20 @@ class LocalExecutor:
     def shell(self, request: RunRequest, cancel: Cancel) -> int:
         venv = self._installer.place(request.lock)
         with self._gpus(request, cancel) as gpus, self._folders(request) as folders:
-            return self.launcher.shell(stage_job(request, Stage(command="sh"), venv, folders, gpus))
+            job = stage_job(request, Stage(command="sh"), venv, folders, gpus, Rendezvous(free_port()))
+            return self.launcher.shell(job)
 
     def _run_stages(
-        self, request: RunRequest, folders: RunFolders, gpus: Accelerators, cancel: Cancel
+        self, request: RunRequest, folders: RunFolders, gpus: Accelerators, peers: Peers | None, cancel: Cancel
     ) -> list[Finished]:
         stages: list[Finished] = []
         for index, stage in enumerate(request.repro.stages):
             lock = request.pinned.get(index, request.lock)
-            job = stage_job(request, stage, self._installer.place(lock), folders, gpus)
-            stages.append(self.launcher.run(job, cancel))
+            job_for = partial(stage_job, request, stage, self._installer.place(lock), folders, gpus)
+            if peers:
+                stages.append(launch_with(self.launcher, peers, index, stage, job_for, cancel))
+            else:
+                stages.append(launch_here(self.launcher, self._workspace, stage, job_for, cancel))
             self._warmup(lock).learn(request.repro.name, stages[-1].modules, cancel)
             if not has_passed(stages[-1]):
                 break
@@ -148,8 +166,9 @@ class LocalExecutor:
                 self._ran_a_kernel.add((lock.key, gpus))
 
     @contextmanager
-    def _gpus(self, request: RunRequest, cancel: Cancel) -> Iterator[Accelerators]:
-        with take_gpus(self.accelerators if request.gpus else Accelerators(), request.gpus, cancel, self._note) as gpus:
+    def _gpus(self, request: RunRequest, cancel: Cancel, nodes: int = 1) -> Iterator[Accelerators]:
+        count = request.gpus * nodes
+        with take_gpus(self.accelerators if count else Accelerators(), count, cancel, self._note) as gpus:
             yield gpus
 
     @contextmanager

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Sequence
 
 from bisector.failure import diagnose_run
+from bisector.failure.run import named_stacks
 from bisector.model.failure import MachineFault
 from bisector.model.observation import Observation, RunOutput
 from bisector.runner.launch import Finished
@@ -97,7 +98,11 @@ def _why_not_the_candidate(request: RunRequest, stages: Sequence[Finished]) -> s
 
 
 def _logs(output: RunOutput, prefix: str) -> dict[str, str]:
-    ranks = {f"{prefix}rank{rank}": text for rank, text in output.rank_logs.items()}
-    stacks = "\n".join(f"{name}:\n{stack}" for name, stack in output.stacks.items())
-    main = {prefix + ("launcher" if ranks else "output"): output.main_log}
+    def name(what: str, host: str | None) -> str:
+        return f"{prefix}{what}-{host}" if host else prefix + what
+
+    ranks = {name(f"rank{rank}", output.host_of(rank)): text for rank, text in output.rank_logs.items()}
+    stacks = "\n".join(f"{process}:\n{stack}" for process, stack in named_stacks(output).items())
+    by_host = {node.host: node.main_log for node in output.nodes} or {"": output.main_log}
+    main = {name("launcher" if ranks else "output", host): text for host, text in by_host.items()}
     return ranks | main | ({prefix + "stacks": stacks} if stacks else {})

@@ -18,6 +18,7 @@ from bisector.repro import Stage
 from bisector.runner.agent.outputs import UNWRITTEN, matching_files
 from bisector.runner.launch import Finished, Launcher
 from bisector.runner.observing import has_passed
+from bisector.runner.rendezvous import Rendezvous, free_port
 from bisector.runner.request import RunRequest
 from bisector.runner.stages import RunFolders, stage_job
 
@@ -54,6 +55,17 @@ def collect_outputs(
         return str(error)
 
 
+def joined(by_node: Sequence[tuple[Output, ...] | str]) -> tuple[Output, ...] | str:
+    """Nodes may each have a folder of their own, and need not all write to it."""
+    found: dict[str, Output] = {}
+    for node, outputs in enumerate(by_node):
+        for output in () if isinstance(outputs, str) else outputs:
+            if found.setdefault(output.name, output) != output:
+                name = f"{output.name} on node {node}"
+                found[name] = output.model_copy(update={"name": name})
+    return tuple(found.values()) or by_node[0]
+
+
 def with_outputs(observation: Observation, outputs: tuple[Output, ...] | str) -> Observation:
     """A run that cannot be compared is no pass."""
     if observation.outcome != "passed":
@@ -69,7 +81,8 @@ def _printed(stages: Sequence[Finished]) -> list[Output]:
         for stream, text in stage.stdout.items():
             if text is None:
                 raise _UnreadableError("it prints more than the 2 MB that can be compared. Print less, or save tensors")
-            name = STDOUT if stream in ("main", "0") else f"rank {stream}'s {STDOUT}"
+            owner = f"rank {stream}" if stream.isdigit() else stream
+            name = STDOUT if stream in ("main", "0") else f"{owner}'s {STDOUT}"
             name += f" in stage {number}" if len(stages) > 1 else ""
             texts[name] = texts.get(name, "") + text
     return [Output(name=name, text=text) for name, text in texts.items() if text.strip()]
@@ -80,7 +93,7 @@ def _written(launcher: Launcher, request: RunRequest, venv: Venv, folders: RunFo
     if not patterns:
         return []
     reader = Stage(command=shlex.join(["python", str(launcher.agent / "outputs.py"), *patterns]))
-    job = stage_job(replace(request, patch={}), reader, venv, folders, Accelerators())
+    job = stage_job(replace(request, patch={}), reader, venv, folders, Accelerators(), Rendezvous(free_port()))
     finished = launcher.run(
         replace(job, ranks=0, shown_as=None, timeout=_PATIENCE, stdout_limit=_LONGEST_ANSWER), cancel
     )

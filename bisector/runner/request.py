@@ -34,10 +34,12 @@ class RunRequest:
     def is_plain(self) -> bool:
         """Whether its one launch can itself show that the environment is sound, and may be repeated if not."""
         repro = self.repro
-        return len(repro.stages) == 1 and not (self.pinned or self.patch or self.gpus or repro.setup or repro.metric)
+        is_one_launch = len(repro.stages) == repro.nnodes == 1
+        return is_one_launch and not (self.pinned or self.patch or self.gpus or repro.setup or repro.metric)
 
     @property
     def gpus(self) -> int:
+        """On each node."""
         return self.repro.gpus if self.device == "cuda" else 0
 
 
@@ -45,6 +47,7 @@ class Executor(Protocol):
     """Where runs happen."""
 
     slots: int | None  # how many requests it can take at once, if it knows
+    is_cluster: bool  # whether each of a repro's nodes gets a machine of its own
 
     @property
     def runtime_name(self) -> str: ...

@@ -39,6 +39,8 @@ def open_resources(
     settings: Settings, listener: Listener, *, jobs: int | None = None, ray: str | None = None
 ) -> Iterator[Resources]:
     """When the block ends, however it ends, no process or container of ours is left."""
+    if ray and settings.slurm:
+        raise UsageError("Runs can go to Ray or to Slurm, but not to both. Leave out --ray or --slurm.")
     with ExitStack() as stack:
         home = stack.enter_context(Home(settings, listener))
         executor: Executor
@@ -46,11 +48,30 @@ def open_resources(
             from bisector.runner.cluster import RayExecutor
 
             executor = stack.enter_context(closing(RayExecutor(ray, settings, home.note)))
+        elif settings.slurm:
+            from bisector.runner.slurm.executor import SlurmExecutor
+
+            executor = SlurmExecutor(settings.slurm, home)
         else:
             executor = LocalExecutor.in_home(home)
         pool = WorkerPool(jobs or executor.slots or 1)
         stack.callback(pool.close)
         yield Resources(home, executor, pool, Torch(settings, home.http, home.wheels, home.note))
+
+
+def check_nodes(repro: Repro, executor: Executor, notes: Notes) -> None:
+    """Ranks on several machines talk over the network, whatever the repro says."""
+    if repro.nnodes == 1:
+        return
+    if not executor.is_cluster:
+        notes.add(f"All {repro.nnodes} nodes run on this machine. For a machine each, use --slurm or --ray.")
+    elif repro.untrusted and not repro.network:
+        raise UsageError(
+            f"{repro.path} holds a stranger's code (`untrusted: true`), and on several machines it would have their "
+            "network. Run it on one machine, or read the script and set `network: true`."
+        )
+    elif not repro.network:
+        notes.add("Ranks on several machines need the network, so `network: false` is not enforced.")
 
 
 def check_confinement(repro: Repro, runtime: str, asked_for: str, notes: Notes) -> None:

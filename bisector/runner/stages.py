@@ -1,8 +1,7 @@
 """The job that runs one stage of a repro."""
 
 import shutil
-import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisector.envs.venv import Venv
@@ -12,6 +11,7 @@ from bisector.projects.torch.launch import torchrun_arguments
 from bisector.repro import Stage
 from bisector.runner.downloads import downloads_for
 from bisector.runner.launch import NOT_THE_REPRO, Job
+from bisector.runner.rendezvous import Rendezvous
 from bisector.runner.request import RunRequest, write_files
 from bisector.runner.runtimes import Confinement
 from bisector.runner.setup import layer_of, network_access
@@ -43,8 +43,14 @@ class RunFolders:
             repro = write_files(request.repro, request.repro.files, scratch)
         return RunFolders(fixed, repro, fixed / "site-packages", scratch, downloads)
 
+    def working_in(self, scratch: Path) -> "RunFolders":
+        """In another node's scratch folder, which also holds the project if there is one."""
+        return replace(self, scratch=scratch, repro=scratch if self.repro == self.scratch else self.repro)
 
-def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders, gpus: Accelerators) -> Job:
+
+def stage_job(
+    request: RunRequest, stage: Stage, base: Venv, folders: RunFolders, gpus: Accelerators, place: Rendezvous
+) -> Job:
     repro = request.repro
     layer = layer_of(request, base)
     venv = layer.venv if layer else base
@@ -61,21 +67,22 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         **({"BISECT_PATCHES": str(folders.patched)} if request.patch and stage.torch is None else {}),
         **({"BISECT_TRACE": "1"} if request.terms.traced and stage.torch is None else {}),
         "VIRTUAL_ENV": str(venv.root),
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
+        **place.interfaces(loopback),
+        **(place.for_command() if stage.command else {}),
         **(NOT_THE_REPRO if stage.launcher == "torchrun" and stage.command is None else {}),
         **({"REPRO_SETUP_DIR": str(layer.folder)} if layer else {}),
         **({"BISECT_PROJECT": str(folders.scratch)} if repro.project else {}),
         # torchrun's default for a command that starts it, so that two runs can go side by side.
-        **({"PET_MASTER_PORT": str(_free_port())} if repro.project else {}),
+        **({"PET_MASTER_PORT": str(place.port)} if repro.project else {}),
         **downloads.variables,
     }
     confinement = Confinement(
         readable=(base.root, folders.fixed, *([layer.root] if layer else [])),
-        writable=(folders.scratch, *downloads.writable),
+        writable=(folders.scratch, *downloads.writable, *([place.marks] if place.marks else [])),
         mounts=tuple((mount.source, mount.target) for mount in repro.mounts),
         secrets={**secret_routes, **request.secrets},
-        network=repro.network,
+        network=repro.network or place.spans_machines,
+        host_network=place.spans_machines,
         shm_size=repro.shm_size,
         memory=repro.memory,
         gpus=gpus,
@@ -91,7 +98,7 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
     }
     return Job(
         base.interpreter,
-        _argv(stage, base, venv.python, folders.repro),
+        _argv(stage, base, venv.python, folders.repro, place),
         folders.scratch,
         request.terms.time_limit or repro.timeout,
         confinement,
@@ -101,19 +108,15 @@ def stage_job(request: RunRequest, stage: Stage, base: Venv, folders: RunFolders
         aliases=aliases,
         stdout_limit=_LONGEST_COMPARED if STDOUT in repro.compare else 0,
         shown_as=request.lock.main.version if repro.shows_output else None,
+        group=place.for_supervisor(request.gpus),
     )
 
 
-def _argv(stage: Stage, base: Venv, python: Path, repro_folder: Path) -> list[str]:
+def _argv(stage: Stage, base: Venv, python: Path, repro_folder: Path, place: Rendezvous) -> list[str]:
     if stage.command is not None:
         return ["/bin/sh", "-c", stage.command]
     script = [str(repro_folder / str(stage.script)), *stage.args]
     if stage.launcher == "python":
         return [str(python), *script]
-    return [str(python), *torchrun_arguments(base.site, stage.nproc, _free_port()), *script]
-
-
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
+    launcher = torchrun_arguments(base.site, stage.nproc, place.address, place.port, place.nnodes, place.node)
+    return [str(python), *launcher, *script]

@@ -26,13 +26,14 @@ def choose_device(repro: Repro, executor: Executor) -> Device:
             + _on_the_cpu(repro, "To test on the CPU instead, pass --device cpu.")
         )
     here = len(executor.accelerators.gpus)
-    if repro.device == "cuda" and here < repro.gpus:
+    needed = repro.gpus * (1 if executor.is_cluster else repro.nnodes)
+    if repro.device == "cuda" and here < needed:
         raise MachineError(
-            f"{repro.name} needs CUDA with {repro.gpus} GPU{'s' * (repro.gpus > 1)}, and {here or 'none'} "
+            f"{repro.name} needs CUDA with {needed} GPU{'s' * (needed > 1)}, and {here or 'none'} "
             f"{'are' if here > 1 else 'is'} visible here. Run it on a machine that has enough (see `bisect doctor` and "
             "CUDA_VISIBLE_DEVICES). " + _on_the_cpu(repro, "Or pass --device cpu if the bug shows without a GPU too.")
         )
-    return "cuda" if here >= repro.gpus else "cpu"
+    return "cuda" if here >= needed else "cpu"
 
 
 def _on_the_cpu(repro: Repro, advice: str) -> str:

@@ -14,8 +14,8 @@ def node(name, cpus=8, gpus=1, **state):
     return RayNode(name, name, cpus, gpus, **state)
 
 
-def request(metric=None, **terms):
-    repro, locks = SimpleNamespace(path=REPRO, metric=metric), [SimpleNamespace(key="build")]
+def request(metric=None, nnodes=1, **terms):
+    repro, locks = SimpleNamespace(path=REPRO, metric=metric, nnodes=nnodes), [SimpleNamespace(key="build")]
     return SimpleNamespace(repro=repro, gpus=1, locks=locks, terms=Terms(**terms))
 
 
@@ -54,10 +54,18 @@ def test_a_faulty_host_is_never_used_and_none_left_says_why():
 def test_a_metric_stays_on_one_node():
     nodes, asked = [node("a"), node("b")], request(metric="seconds")
     assert names(candidates(nodes, asked, None)) == ["a"]
-    assert names(candidates(nodes, asked, nodes[1])) == ["b"]
+    assert names(candidates(nodes, asked, "b")) == ["b"]
     nodes[1].alive = False
-    with pytest.raises(MachineError, match="b dropped out"):
-        candidates(nodes, asked, nodes[1])
+    assert names(candidates(nodes, asked, "b")) == ["a"]
+
+
+def test_several_nodes_are_asked_for_together_and_too_few_says_why():
+    nodes, asked = [node("a"), node("b"), node("c")], request(nnodes=2, host="a,c")
+    assert names(candidates(nodes, asked, None)) == ["a", "c"]
+    nodes[2].alive = False
+    assert names(candidates(nodes, asked, None)) == ["a", "b"]
+    with pytest.raises(MachineError, match=r"needs 3 nodes, and the Ray cluster has 2 for it\. c: It was lost"):
+        candidates(nodes, request(nnodes=3), None)
 
 
 def test_living_nodes_on_one_host_get_distinct_names():

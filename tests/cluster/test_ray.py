@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from bisector.runner.cluster.node import CHUNK
+from tests.support.nodes import FILES, ON_THE_LAST_RANK
 from tests.support.ray_cluster import CUDA_TORCH, ClusterWorld, NodeSpec, running_cluster
 from tests.support.watching import wait_until
 from tests.support.world import BUG, SCRIPT, finish, nightly_version
@@ -109,6 +110,18 @@ def test_alike_nodes_share_the_search_and_all_their_logs_reach_the_report(world,
     assert hashlib.sha256(copy.read_bytes()).digest() == hashlib.sha256(large.read_bytes()).digest()
     assert not list(cluster.home("odd").glob("cache/builds/*"))
     assert not list(world.home.glob("cache/builds/*/envs"))
+
+
+def test_a_bug_of_the_second_node_is_reported_with_its_rank_and_host(world):
+    world.nightlies(2, first_bad=2, files=FILES)
+    repro = world.repro(ON_THE_LAST_RANK, nproc=2, nnodes=2, device="cpu")
+
+    outcome = world.bisect("try", repro, "2025-01-01..2025-01-02", "--json", "--ray", world.cluster.address)
+
+    good, bad = outcome.json["probes"]
+    assert (good["verdict"], good["host"], bad["verdict"]) == ("pass", "ann,bo", "fail"), outcome.err
+    assert (bad["failure"]["rank"], bad["failure"]["host"]) == (3, "bo")
+    assert {"rank0-ann", "rank3-bo"} <= set(bad["logs"])
 
 
 def test_a_node_that_fails_every_run_is_left_out_and_no_innocent_build_is_blamed(world):

@@ -56,7 +56,7 @@ class RayCluster:
         return self.root / name / "home"
 
     def set_gpus(self, name, count, model):
-        _write_nvidia_smi(self.root / name, count, model)
+        write_nvidia_smi(self.root / name, count, model)
 
     def kill(self, name):
         """Without warning. `head` is the head node."""
@@ -87,7 +87,7 @@ def running_cluster(*nodes):
     common = World(root).variables | QUIET | {"RAY_TMPDIR": str(root)}
     del common["CUDA_VISIBLE_DEVICES"]
     for node in nodes:
-        _write_nvidia_smi(root / node.name, node.gpus, node.model)
+        write_nvidia_smi(root / node.name, node.gpus, node.model)
         own = {"BISECT_HOME": str(root / node.name / "home"), "PATH": f"{root / node.name}:{common['PATH']}"}
         node.variables = own | node.variables
     argv = ["unshare", "-n", sys.executable, "-m", __name__, json.dumps([asdict(node) for node in nodes])]
@@ -99,24 +99,27 @@ def running_cluster(*nodes):
         try:
             yield RayCluster(root, process)
         finally:
-            _kill_all_in_namespace_of(process.pid)
+            kill_all_in_namespace_of(process.pid)
             shutil.rmtree(root, ignore_errors=True)
 
 
-def _kill_all_in_namespace_of(pid):
+def processes_in_namespace_of(pid):
     def namespace(of):
         with suppress(OSError):
             return Path(f"/proc/{of}/ns/net").readlink()
 
     theirs = namespace(pid)
-    if theirs not in (None, namespace("self")):
-        for process in psutil.process_iter():
-            if namespace(process.pid) == theirs:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+    is_apart = theirs not in (None, namespace("self"))
+    return [process for process in psutil.process_iter() if is_apart and namespace(process.pid) == theirs]
 
 
-def _write_nvidia_smi(folder, count, model):
+def kill_all_in_namespace_of(pid):
+    for process in processes_in_namespace_of(pid):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def write_nvidia_smi(folder, count, model):
     folder.mkdir(exist_ok=True)
     rows = (f"echo 'GPU-{folder.parent.name}-{folder.name}-{n}, {model}, 580.1, 9.0'\n" for n in range(count))
     (folder / "nvidia-smi").write_text("#!/bin/sh\n" + "".join(rows))

@@ -6,13 +6,14 @@ from bisector.index.names import parse_name
 from bisector.model.errors import UnusableBuildError
 
 
-def torchrun_arguments(site_packages: Path, nproc: int, port: int) -> list[str]:
+def torchrun_arguments(site_packages: Path, nproc: int, address: str, port: int, nnodes: int, node: int) -> list[str]:
     """For the interpreter, up to the script's name."""
     source = site_packages / "torch/distributed/run.py"
     if not source.exists():
         raise UnusableBuildError("it has no torchrun, which came with torch 1.9; set `launcher: python`")
     # Underscores work in every version. A fixed address, because --standalone hangs without name lookup.
-    flags = [f"--nproc_per_node={nproc}", "--master_addr=127.0.0.1", f"--master_port={port}"]
+    flags = [f"--nproc_per_node={nproc}", f"--master_addr={address}", f"--master_port={port}"]
+    flags += [f"--nnodes={nnodes}", f"--node_rank={node}"] if nnodes > 1 else []
     text = source.read_text(errors="replace")
     # Old launchers restart failed workers, look at them only every 5 s, and pass the rank as an argument.
     wanted = {

@@ -20,9 +20,10 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bisector.runner.agent import capture, processes
+    from bisector.runner.agent import capture, group, processes
 else:
     import capture
+    import group
     import processes
 
 STACK_SIGNAL = signal.SIGURG  # ignored by any process that does not ask for it
@@ -45,13 +46,19 @@ class Supervisor:
         self._started = time.monotonic()
         # Some file systems do not pass locks into a container; there the owner always looks gone.
         self._watches_owner = not _is_unlocked(job["owner_lock"])
+        self._group = group.Group(job["group"]) if job["group"] else None
 
     def run(self) -> dict[str, Any]:
-        child = self._start()
+        if self._group:
+            self._group.start_together()
+        child, started_at = self._start(), time.time()
         try:
             timed_out = not self._wait(child)
             seconds = self._now()
             stacks = self._dump_stacks(child.pid) if timed_out else {}
+            code = child.returncode
+            if self._group:
+                self._group.end(failed=bool(code), timed_out=timed_out)
         finally:
             processes.kill_all(child.pid)
         while self._pump(0):
@@ -61,7 +68,11 @@ class Supervisor:
         logs = {name: each.finish(self._now()) for name, each in self._captures.items()}
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
         return {
-            "exit_code": -signal.SIGKILL if timed_out else child.returncode,
+            "exit_code": -signal.SIGKILL if code is None else code,
+            "was_stopped": code is None and not timed_out,
+            "started_at": started_at,
+            "local_ranks": self._local_ranks(),
+            "group_ranks": self._recorded("group"),
             "timed_out": timed_out,
             "seconds": seconds,
             "peak_rss_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
@@ -94,6 +105,7 @@ class Supervisor:
         variables = {
             **os.environ,
             "TMPDIR": self._folder,
+            **(self._group.own_gpus() if self._group else {}),
             **self._job["variables"],
             "BISECT_PIPES": self._pipes,
             "BISECT_MAIN_PIPE": str(os.fstat(write_end).st_ino),
@@ -115,7 +127,7 @@ class Supervisor:
     def _wait(self, child: subprocess.Popen[bytes]) -> bool:
         """Whether it ended in time."""
         next_look = 0.0
-        while child.poll() is None:
+        while child.poll() is None and not (self._group and self._group.must_stop()):
             if self._now() > self._job["timeout"]:
                 return False
             if self._watches_owner and self._now() > next_look:
@@ -151,6 +163,10 @@ class Supervisor:
         time.sleep(0.1)  # a dump is written in many small pieces
         return {name: text for name, text in ((name, _read(path)) for name, path in sorted(files.items())) if text}
 
+    def _local_ranks(self) -> int:
+        ranks = [os.path.basename(path).split(".")[1] for path in glob.glob(os.path.join(self._pipes, "*.*.stack"))]
+        return max((int(rank) + 1 for rank in ranks if rank.isdigit()), default=0)
+
     def _recorded(self, what: str) -> list[str]:
         files = glob.glob(os.path.join(self._pipes, "*." + what))
         return sorted({line for path in files for line in _read(path, 2**23).splitlines()})
@@ -175,10 +191,13 @@ def _is_unlocked(path: str) -> bool:
     return True
 
 
-def main(job_file: str) -> None:
-    with open(job_file) as file:
-        job = json.load(file)
+def main(job_files: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("told to stop"))
+    if len(job_files) > 1:
+        group.supervise_each(__file__, job_files)
+        return
+    with open(job_files[0]) as file:
+        job = json.load(file)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     processes.adopt_orphans()
     folder = tempfile.mkdtemp(prefix=f"bisect-{os.environ.get('BISECT_OWNER', '')}-")  # short: sockets go in it
@@ -192,4 +211,4 @@ def main(job_file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1:])

@@ -85,6 +85,9 @@ def _start() -> None:
     else:
         rank = ""
     name = os.path.join(os.environ["BISECT_PIPES"], f"{os.getpid()}.{rank}")
+    if rank == "0":
+        with open(name + ".group", "w") as group:
+            group.write(os.environ.get("GROUP_RANK", ""))
     # Copies of the descriptors, so that the dumps still arrive when a test runner captures the streams.
     faulthandler.enable(os.dup(2))
     stack = os.open(name + ".stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND)

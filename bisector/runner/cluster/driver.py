@@ -7,10 +7,11 @@ import signal
 import threading
 import time
 import traceback
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,15 +26,22 @@ from bisector.index.wheel_cache import CacheLayout
 from bisector.machine import Accelerators
 from bisector.model.cancel import Cancel
 from bisector.model.errors import BisectError, MachineError
-from bisector.model.observation import Observation
+from bisector.model.observation import Observation, hosts_of
 from bisector.model.settings import Settings
 from bisector.runner.cluster import node as tasks
 from bisector.runner.cluster.executor import HOW_TO_INSTALL, SILENCE, TIME_TO_CLEAN_UP, serve, summary
+from bisector.runner.cluster.mirror import Board, Membership
 from bisector.runner.request import RunRequest
 from bisector.runner.runtimes import SandboxLostError
 
 _MOST_SLOTS = 16  # beyond that a round saves little, and every slot costs a download
 _HEAD_START = 0.5  # seconds: of a needed run over a prefetch, and of a node that has the build over the others
+
+Options = dict[str, Any]  # of a task
+
+
+class _RefusedError(Exception):
+    """A node cannot take a request, and has been left out for its repro."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,11 +63,11 @@ class RayDriver:
         self._note = note
         self._has_python: dict[str, bool] = {}
         self._pythons: dict[str, tuple[Interpreter, list[RayNode]]] = {}
-        self._measuring: dict[tuple[Path, str], RayNode] = {}
+        self._measuring: dict[tuple[Path, str], str] = {}
         self._choosing = threading.RLock()
 
     def connect(self, cancel: Cancel, address: str, settings: Settings) -> tuple[tasks.NodeProfile, int]:
-        """Returns the profile of the node with the most GPUs, since a repro runs on one node, and the slots of all."""
+        """Returns the profile of the node with the most GPUs, since `gpus` is for each node, and the slots of all."""
         nodes = _join(address)
         self._cache = CacheLayout(settings.cache_dir)
         self._overrides = {"runtime": None if settings.runtime == "auto" else settings.runtime, "image": settings.image}
@@ -103,79 +111,89 @@ class RayDriver:
 
     def execute(self, cancel: Cancel, request: RunRequest) -> Observation | None:
         ranks = max(stage.nproc for stage in request.repro.stages)
-        text, node = self._perform(cancel, "execute", request, ranks, request.gpus)
-        self._measuring.setdefault(_series(request), node)
-        return _observation(text, node)
+        text, host = self._perform(cancel, "execute", request, ranks, request.gpus, request.repro.nnodes)
+        self._measuring[_series(request)] = host
+        return _observation(text, host)
 
     def describe(self, cancel: Cancel, request: RunRequest) -> str | None:
         return self._perform(cancel, "describe", request, 0, request.gpus)[0]
 
     def _perform(
-        self, cancel: Cancel, step: str, request: RunRequest, cpus: int, gpus: int
-    ) -> tuple[str | None, RayNode]:
-        """On another node if one refuses. Wheels follow only if the node says that it lacks one."""
-        work = (tasks.perform, step, request, self._profile.accelerators.identity, tasks.mount_digests(request))
+        self, cancel: Cancel, step: str, request: RunRequest, cpus: int, gpus: int, count: int = 1
+    ) -> tuple[str | None, str]:
+        """The first node's answer, and the hosts. On other nodes if one refuses."""
         while True:
-            with self._place(cancel, request, cpus, gpus) as (node, options):
-                try:
-                    try:
-                        text = self._ask(node, cancel, *work, **options)
-                    except WheelLostError:
-                        with node.receiving:
-                            for wheel in (wheel for lock in request.locks for wheel in lock.wheels):
-                                tasks.ship(wheel, self._cache, partial(_run_task, node, cancel))
-                        text = self._ask(node, cancel, *work, **options)
-                except SandboxLostError as error:
-                    node.losses += 1
-                    self._note(f"A probe was lost on {node.name}, and counts for nothing.")
-                    raise SandboxLostError(f"On {node.name}: {error}") from None
-                except MachineError as error:
-                    node.refusals[request.repro.path] = str(error)
-                    self._note(f"Left out {node.name} for {request.repro.name}: {error}")
-                else:
-                    node.installed.update(lock.key for lock in request.locks)
-                    return text, node
+            with suppress(_RefusedError), self._place(cancel, request, cpus, gpus, count) as places:
+                attempts = [partial(self._attempt, node, options, step, request) for node, options in places.items()]
+                text = attempts[0](None, cancel) if count == 1 else _together(list(places), attempts, cancel)
+                return text, ",".join(node.name for node in places)
+
+    def _attempt(
+        self, node: RayNode, options: Options, step: str, request: RunRequest, member: Membership | None, cancel: Cancel
+    ) -> str | None:
+        """Wheels follow only if the node says that it lacks one."""
+        work = (tasks.perform, step, request, self._profile.accelerators.identity, tasks.mount_digests(request), member)
+        try:
+            try:
+                text: str | None = self._ask(node, cancel, *work, **options)
+            except WheelLostError:
+                with node.receiving:
+                    for wheel in (wheel for lock in request.locks for wheel in lock.wheels):
+                        tasks.ship(wheel, self._cache, partial(_run_task, node, cancel))
+                text = self._ask(node, cancel, *work, **options)
+        except SandboxLostError as error:
+            node.losses += 1
+            self._note(f"A probe was lost on {node.name}, and counts for nothing.")
+            raise SandboxLostError(f"On {node.name}: {error}") from None
+        except MachineError as error:
+            node.refusals[request.repro.path] = str(error)
+            self._note(f"Left out {node.name} for {request.repro.name}: {error}")
+            raise _RefusedError from None
+        node.installed.update(lock.key for lock in request.locks)
+        return text
 
     @contextmanager
     def _place(
-        self, cancel: Cancel, request: RunRequest, cpus: int, gpus: int
-    ) -> Iterator[tuple[RayNode, dict[str, Any]]]:
-        """A node, and the options of a task that uses what is reserved there."""
+        self, cancel: Cancel, request: RunRequest, cpus: int, gpus: int, count: int
+    ) -> Iterator[dict[RayNode, Options]]:
+        """`count` nodes, each with the options of a task that uses what is reserved there."""
         with ExitStack() as held:
-            node = None
-            options: dict[str, Any] = {}
-            while (cpus or gpus) and not node:
+            places: dict[RayNode, Options] = {}
+            while (cpus or gpus) and not places:
                 nodes = self._candidates(cancel, request)
                 best = preferred(nodes, request)
-                for group, patience in [(best, _HEAD_START)] * (best != nodes) + [(nodes, math.inf)]:
+                for group, patience in [(best, _HEAD_START)] * (count <= len(best) < len(nodes)) + [(nodes, math.inf)]:
                     held.close()
-                    node, options = held.enter_context(self._reserve(cancel, group, cpus, gpus, patience))
-                    if node:
+                    if places := held.enter_context(self._reserve(cancel, group, cpus, gpus, count, patience)):
                         break
             with self._choosing:
-                node = node or least_busy(preferred(self._candidates(cancel, request), request))
-                node.working.append(request)
-            held.callback(node.working.remove, request)
-            yield node, options
+                places = places or {least_busy(preferred(self._candidates(cancel, request), request)): {}}
+                for node in places:
+                    node.working.append(request)
+                    held.callback(node.working.remove, request)
+            yield places
 
     @contextmanager
     def _reserve(
-        self, cancel: Cancel, nodes: Sequence[RayNode], cpus: int, gpus: int, patience: float
-    ) -> Iterator[tuple[RayNode | None, dict[str, Any]]]:
-        """Room on any of these nodes. Gives up after `patience` seconds, or when one of them is lost."""
-        cpus = min(cpus, max(node.cpus for node in nodes))  # ranks can share CPUs, but not GPUs
+        self, cancel: Cancel, nodes: Sequence[RayNode], cpus: int, gpus: int, count: int, patience: float
+    ) -> Iterator[dict[RayNode, Options]]:
+        """Room on any `count` of these nodes. Gives up after `patience` seconds, or when one of them is lost."""
+        cpus = min(cpus, sorted(node.cpus for node in nodes)[-count])  # ranks can share CPUs, but not GPUs
         among = {"ray.io/node-id": f"in({','.join(node.id for node in nodes)})"}
-        group = ray.util.placement_group([{"CPU": cpus, "GPU": gpus}], bundle_label_selector=[among])
+        bundles, strategy = [{"CPU": cpus, "GPU": gpus}] * count, "STRICT_SPREAD" if count > 1 else "PACK"
+        group = ray.util.placement_group(bundles, strategy, bundle_label_selector=[among] * count)
         try:
-            found, started = None, time.monotonic()
-            while not found and time.monotonic() - started < patience and all(node.alive for node in nodes):
+            found: dict[RayNode, Options] = {}
+            started = time.monotonic()
+            while len(found) < count and time.monotonic() - started < patience and all(node.alive for node in nodes):
                 cancel.sleep(0.05)
-                where = ray.util.placement_group_table(group)
-                found = next((node for node in nodes if node.id in where["bundles_to_node_id"].values()), None)
+                where = ray.util.placement_group_table(group)["bundles_to_node_id"]
+                there = {node_id: PlacementGroupSchedulingStrategy(group, bundle) for bundle, node_id in where.items()}
+                held = {"num_cpus": cpus, "num_gpus": gpus}
+                found = {node: {**held, "scheduling_strategy": there[node.id]} for node in nodes if node.id in there}
                 if time.monotonic() - started > 60:
                     self._note("Waiting for room on the cluster: other probes or jobs hold its CPUs or GPUs.")
-            there = PlacementGroupSchedulingStrategy(group)
-            yield found, {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": there}
+            yield found if len(found) == count else {}
         finally:
             ray.util.remove_placement_group(group)
 
@@ -229,14 +247,14 @@ def slots_of(nodes: Sequence[RayNode]) -> int:
     return min(sum(min(node.gpus, node.cpus) for node in nodes) or sum(node.cpus for node in nodes), _MOST_SLOTS)
 
 
-def candidates(nodes: Sequence[RayNode], request: RunRequest, measuring: RayNode | None) -> list[RayNode]:
+def candidates(nodes: Sequence[RayNode], request: RunRequest, measuring: str | None) -> list[RayNode]:
     """Those that may take a request. `measuring` has made the repro's runs so far. Raises if none may."""
     repro, gpus, terms = request.repro.path, request.gpus, request.terms
     reasons = {}
     for node in nodes:
         if not node.alive:
             reasons[node] = "It was lost."
-        elif node.name in terms.faulty_hosts:
+        elif any(node.name in hosts_of(host) for host in terms.faulty_hosts):
             reasons[node] = "It is faulty: builds that pass elsewhere fail there."
         elif node.gpus < gpus:
             reasons[node] = f"It has fewer than {gpus} GPUs."
@@ -244,17 +262,19 @@ def candidates(nodes: Sequence[RayNode], request: RunRequest, measuring: RayNode
             reasons[node] = node.refusals[repro]
     if len(reasons) == len(nodes):
         raise _no_node_left(reasons)
-    able = [node for node in nodes if node not in reasons]
-    able_host = [node for node in able if node.name == terms.host]
-    if not request.repro.metric:
-        return able_host or able
-    # Alike nodes still differ in speed, and that must not look like a change between builds.
-    if measuring in reasons:
+    able, count = [node for node in nodes if node not in reasons], request.repro.nnodes
+    if len(able) < count:
         raise MachineError(
-            f"{measuring.name} dropped out, and its measurements cannot be compared with another node's. Run the "
-            "command again."
+            " ".join(
+                [f"The repro needs {count} nodes, and the Ray cluster has {len(able)} for it.", *_by_reason(reasons)]
+            )
+            + " Add nodes, or leave out --ray to run them all on this machine."
         )
-    return [measuring or (able_host or able)[0]]
+    # Alike nodes still differ in speed, and that must not look like a change between builds.
+    for host in (measuring if request.repro.metric else None, terms.host):
+        if len(named := [node for node in able if node.name in hosts_of(host)]) == count:
+            return named
+    return able[:count] if request.repro.metric else able
 
 
 def preferred(nodes: Sequence[RayNode], request: RunRequest) -> list[RayNode]:
@@ -275,8 +295,28 @@ def _has_build(node: RayNode, request: RunRequest) -> bool:
     return all(lock.key in node.installed for lock in request.locks)
 
 
-def _observation(text: str | None, node: RayNode) -> Observation | None:
-    return Observation.model_validate_json(text).model_copy(update={"host": node.name}) if text else None
+def _observation(text: str | None, host: str) -> Observation | None:
+    return Observation.model_validate_json(text).model_copy(update={"host": host}) if text else None
+
+
+def _together(
+    nodes: Sequence[RayNode], attempts: Sequence[Callable[[Membership, Cancel], str | None]], cancel: Cancel
+) -> str | None:
+    """The first node's answer. The first trouble on any node ends them all, and is raised."""
+    name, batch = uuid.uuid4().hex, Cancel(background=cancel.background)
+    there = NodeAffinitySchedulingStrategy(nodes[0].id, soft=True)
+    board = ray.remote(Board).options(name=name, num_cpus=0, scheduling_strategy=there).remote()
+    members = [Membership(name, number, len(nodes), node.name) for number, node in enumerate(nodes)]
+    try:
+        with cancel.waking(batch.set), ThreadPoolExecutor(len(nodes)) as threads:
+            futures = [threads.submit(attempt, each, batch) for attempt, each in zip(attempts, members, strict=True)]
+            ended = wait(futures, return_when=FIRST_EXCEPTION).done
+            batch.set()
+    finally:
+        ray.kill(board)
+    for future in ended:
+        future.result()
+    return futures[0].result()
 
 
 def _no_node_left(reasons: Mapping[RayNode, str]) -> MachineError:

@@ -39,6 +39,7 @@ TIME_TO_CLEAN_UP = 20.0
 
 class RayExecutor:
     slots: int | None
+    is_cluster = True
 
     def __init__(self, address: str, settings: Settings, note: Callable[[str], None]) -> None:
         _check_address(address)

@@ -22,6 +22,7 @@ from bisector.model.digest import digest
 from bisector.model.errors import MachineError
 from bisector.model.events import Event, Note, ignore
 from bisector.model.settings import load_settings
+from bisector.runner.cluster.mirror import Membership, mirrored
 from bisector.runner.home import Home
 from bisector.runner.local import LocalExecutor
 from bisector.runner.request import RunRequest
@@ -86,7 +87,13 @@ def interpreter(home: Home, cancel: Cancel, version: str) -> Interpreter:
 
 
 def perform(
-    home: Home, cancel: Cancel, step: str, request: RunRequest, gpu_model: str, mounts: list[str | None]
+    home: Home,
+    cancel: Cancel,
+    step: str,
+    request: RunRequest,
+    gpu_model: str,
+    mounts: list[str | None],
+    member: Membership | None,
 ) -> str | None:
     """Prepare, execute or describe. Raises MachineError unless a run here is what the request's key says.
 
@@ -113,7 +120,11 @@ def perform(
         observation = executor.prepare(request, cancel)  # for every step: the build may have been pruned since
         if step == "describe":
             return None if observation else executor.describe(request, cancel)
-        if step == "execute":
+        if member:
+            peers = leases.enter_context(mirrored(leases.enter_context(home.workspace.folder()), member, cancel))
+            unusable = next(filter(None, peers.gather("prepared", observation, cancel)), None)
+            observation = unusable or executor.execute(request, cancel, peers)
+        elif step == "execute":
             observation = observation or executor.execute(request, cancel)
         return observation.model_dump_json() if observation else None
 

@@ -24,6 +24,7 @@ class Confinement:
     mounts: tuple[tuple[Path, str], ...] = ()
     secrets: Mapping[str, str] = field(default_factory=dict)  # variables that are never written to a file
     network: bool = False
+    host_network: bool = False  # ranks on other machines must reach it at this machine's own address
     shm_size: int = 2**30
     memory: int | None = None
     gpus: Accelerators = field(default_factory=Accelerators)

@@ -156,7 +156,7 @@ class DockerRuntime:
         options = container_options(
             confinement,
             lambda path: host_path(path, self._own_mounts),
-            network=self._network,
+            network="host" if confinement.host_network else self._network,
             rootless=any("rootless" in option for option in self._info.get("SecurityOptions") or []),
             memlock=self._memlock,
         )
