@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from bisector.cli.options import json_option, where_to_run, with_settings
-from bisector.cli.output import print_json, print_text
+from bisector.cli.output import plain_writer, print_json, print_text
 from bisector.model.settings import Settings
 from bisector.report import progress
 from bisector.repro import load_config
@@ -33,7 +33,7 @@ def command(
         if as_json:
             print_json(result.data())
         else:
-            print_text(result.text())
+            print_text(result.text(plain_writer()))
     except OSError:
         if result.exit_code != 1:  # no later check gives 1 for this regression
             raise

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from bisector.model.redaction import without_credentials
+from bisector.report.document import Section
 from bisector.report.terminal import TextWriter
 from bisector.report.text import clean, in_columns, wrap_prose
 
@@ -27,6 +28,15 @@ def writing_to(stream: TextIO) -> Iterator[None]:
 
 def print_text(text: str) -> None:
     _print(text, sys.stdout)
+
+
+def print_sections(sections: Sequence[Section]) -> None:
+    print_text(plain_writer().write(sections))
+
+
+def plain_writer() -> TextWriter:
+    """It wraps lines on a screen, and leaves them whole in a pipe."""
+    return TextWriter(TextWriter.suiting(sys.stdout).width)
 
 
 def print_to_stderr(text: str) -> None:

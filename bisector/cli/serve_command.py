@@ -8,13 +8,14 @@ from dataclasses import replace
 import click
 
 from bisector.cli.options import parsed, where_to_run, with_settings
-from bisector.cli.output import print_text, print_to_stderr
+from bisector.cli.output import plain_writer, print_text, print_to_stderr
 from bisector.model.settings import Settings
 from bisector.model.units import parse_duration
 from bisector.report import progress
 from bisector.repro import NightlyConfig, load_config
 from bisector.service.dashboard import site_folder
 from bisector.service.nightly import check_nightly, client_for, load_watched
+from bisector.service.notify import Notifier
 from bisector.service.result import NightlyResult
 from bisector.service.serve import Clock, Scheduler, serving
 from bisector.service.store import ServiceStore
@@ -41,6 +42,7 @@ def command(
     """Run `bisect nightly CONFIG` now and on the config's schedule, and serve the dashboard."""
     config = load_config(source)
     client_for(config)  # a missing token is said now, not in a log that nobody reads
+    Notifier(config.notify, dry_run=False)  # and so is a wrong address
     with Database(settings.database) as database:
         site = site_folder(config, settings, ServiceStore(database, config, load_watched(config)))
 
@@ -48,7 +50,7 @@ def command(
         current, client = replace(current, site=site), client_for(current)
         with progress() as listener:
             result = check_nightly(current, settings, listener, client, jobs=jobs, ray=ray)
-        print_text(result.text())
+        print_text(result.text(plain_writer()))
         return result
 
     scheduler = Scheduler(config, check, print_to_stderr, Clock(lambda: dt.datetime.now(dt.UTC), time.sleep), retry)

@@ -2,7 +2,7 @@
 
 from bisector.repro.files import shipped_repros
 from bisector.repro.loader import load_config, load_repro
-from bisector.repro.model import Cell, GitHubTarget, Metric, Mount, NightlyConfig, Repro, Stage
+from bisector.repro.model import Cell, GitHubTarget, Metric, Mount, Mute, NightlyConfig, Repro, Stage
 from bisector.repro.values import parse_build_spec, parse_python, parse_variant
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "GitHubTarget",
     "Metric",
     "Mount",
+    "Mute",
     "NightlyConfig",
     "Repro",
     "Stage",

@@ -3,6 +3,7 @@
 To add a key, declare it here and give the dataclass in `model.py` a field of that name, which holds its default.
 """
 
+import datetime as dt
 import difflib
 import re
 import shlex
@@ -32,7 +33,7 @@ from bisector.model.failure import Expectation
 from bisector.model.units import parse_duration
 from bisector.repro import values
 from bisector.repro.document import NullText, YamlNode
-from bisector.repro.model import GitHubTarget, Metric
+from bisector.repro.model import GitHubTarget, Metric, Mute
 from bisector.repro.values import MAX_COUNT, bare, quoted, split_lines, split_words
 
 T = TypeVar("T")
@@ -259,10 +260,19 @@ class GitHubKeys(Keys):
     post_api_errors: Switch | None = _key("Also post when a repro uses an API that was removed. Default: false.")
 
 
+class MuteKeys(Keys):
+    repro: OneLine = _key("The repro's name, as `bisect status` shows it.", "name", required=True)
+    until: Annotated[dt.date, _parsed(values.parse_day, str)] = _key(
+        "The mute's last day, such as 2026-01-31.", "end expires date", required=True
+    )
+    reason: OneLine | None = _key("Why, for whoever sees the dashboard.", "why note")
+
+
 # Once checked, these are the dataclasses of `model.py`.
 ExpectEntry = Annotated[ExpectKeys, _short("text"), AfterValidator(ExpectKeys.expectation)]
 MetricEntry = Annotated[MetricKeys, _short("name"), AfterValidator(lambda keys: Metric(**keys.given()))]
 ProjectEntry = Annotated[ProjectKeys, _short("path")]
+MuteEntry = Annotated[MuteKeys, AfterValidator(lambda keys: Mute(**keys.given()))]
 GitHubEntry = Annotated[GitHubKeys, _short("repo"), AfterValidator(lambda keys: GitHubTarget(**keys.given()))]
 
 
@@ -341,3 +351,9 @@ class ConfigKeys(Keys):
     depth: DepthChoice | None = _key("How far a bisection goes. Default: commit.")
     budget: Duration | None = _key("The time limit of one bisection. Default: none.")
     github: GitHubEntry | None = _key("Where to post new regressions. Default: nowhere.")
+    notify: Lines[Annotated[str, _parsed(values.parse_notify_url, str)]] | None = _key(
+        "Apprise URLs, with ${VARIABLES} for secrets. Each is told of a break, a fix, and a check that cannot test.",
+        "notifications slack webhook email alerts",
+    )
+    mute: Many[MuteEntry] | None = _key("Repros that are still run and shown, but not announced.", "ignore silence")
+    id: OneLine | None = _key("Whose state this is, wherever the file lies. Default: it goes by the file.")

@@ -1,5 +1,6 @@
 """A repro and a nightly config, once read. The defaults here are the defaults of the files."""
 
+import datetime as dt
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -121,6 +122,13 @@ class GitHubTarget:
 
 
 @dataclass(frozen=True)
+class Mute:
+    repro: str
+    until: dt.date  # its last day
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
 class NightlyConfig:
     path: Path
     repros: tuple[Path, ...]
@@ -132,3 +140,6 @@ class NightlyConfig:
     depth: Literal["nightly", "commit"] = "commit"
     budget: float | None = None
     github: GitHubTarget | None = None
+    id: str | None = None
+    notify: tuple[str, ...] = field(default=(), repr=False)  # Apprise URLs, with their variables not yet filled in
+    mute: tuple[Mute, ...] = ()

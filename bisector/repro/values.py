@@ -184,6 +184,24 @@ def parse_github_repo(text: str) -> str:
     return match[1]
 
 
+def parse_notify_url(text: str) -> str:
+    """The text holds a token as a rule, so no message repeats it."""
+    url = bare(text)
+    if not re.fullmatch(r"(?:[\w+-]+://|\$\{\w+\}).*", url):
+        raise ValueError("this is not a URL. Write it like slack://${SLACK_TOKEN}/CHANNEL, or as ${VARIABLE} alone.")
+    return url
+
+
+def parse_day(text: str) -> dt.date:
+    """Never one that is counted from today, which would move on with every check."""
+    try:
+        if day := _calendar_date(" ".join(bare(text).lower().split())):
+            return day
+    except ValueError as error:
+        raise ValueError(f"{quoted(text)} {error}") from None
+    raise ValueError(f"{quoted(text)} {_NO_DAY}")
+
+
 def split_words(text: str) -> list[str]:
     return text.replace(",", " ").split()
 

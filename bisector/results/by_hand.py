@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
 from bisector.envs.lock import GPU_LIBRARIES, Lock
-from bisector.index.indexes import PackageIndex
+from bisector.index.indexes import PackageIndex, local_path
 from bisector.model.build import Build
+from bisector.model.redaction import without_credentials
 from bisector.model.result import ReproInfo
 from bisector.projects import Project
 from bisector.repro import Repro, Stage
@@ -32,6 +33,16 @@ def pip_line(build: Build, project: Project, more: Sequence[str]) -> str | None:
     if "--index-url" in own and more:
         return f"{shlex.join(['pip', 'install', *own])} && {shlex.join(['pip', 'install', *more])}"
     return shlex.join(["pip", "install", *own, *more])
+
+
+def pip_options(nightly: Build, project: Project) -> list[str]:
+    """What pip needs to find this build and its neighbours by their versions, on any Python."""
+    index = project.index_of(nightly)
+    if isinstance(index, PackageIndex) or nightly.wheel is None:
+        return []
+    if path := local_path(nightly.wheel.url):
+        return ["--find-links", str(path.parent)]
+    return ["--index-url", *map(without_credentials, index.dependency_source(nightly.variant))]
 
 
 def describe_repro(repro: Repro, device: str, pinned: Mapping[int, Build]) -> ReproInfo:

@@ -2,34 +2,41 @@
 
 import datetime as dt
 import logging
-import statistics
-from collections.abc import Sequence
+import shlex
+import time
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 
 from bisector.flow import Bisection, Options, look_up
 from bisector.model.build import Build, BuildSpec, Candidate
-from bisector.model.errors import CancelledError, MachineError, UnusableBuildError, UsageError
+from bisector.model.errors import CancelledError, MachineError, UnreachableError, UnusableBuildError, UsageError
 from bisector.model.events import Notes, ignore
 from bisector.model.result import Direction, NewestCheck, Result
 from bisector.oracle import Confirmation, Finding
 from bisector.repro import NightlyConfig, Repro
 from bisector.results.builder import ResultBuilder
+from bisector.results.by_hand import pip_options
 from bisector.runner.resources import Resources
+from bisector.service.history import TestedNightly, take_in, tested_nightlies
 from bisector.service.outcome import Decision, ReproCheck
+from bisector.service.pin import possible_days
 from bisector.service.state import STYLES, Nightly, ReproState, WatchedRepro
 from bisector.service.store import ServiceStore
 from bisector.store import Runs
 from bisector.store.tables import Night
 from bisector.timelines.ends import find_one
 from bisector.timelines.finder import Finder, NoSuchBuildError
+from bisector.timelines.walk_back import passing_nightly
 
 log = logging.getLogger(__name__)
 
-_CURRENT_FOR = dt.timedelta(days=7)
+CURRENT_FOR = dt.timedelta(days=7)
 _WORTH_ANOTHER_TRY = ("machine", "unclear", "invalid")
 _UNTESTED = ("unusable", "machine", "invalid")
+_EXPLAINED = ("broken", "fixed", "never_passed")  # after these, what older nightlies did is no fault of the machine
+_MOST_PINS_TRIED = 3
 _GPUS_LOST: Decision = (
     "machine",
     (
@@ -63,11 +70,6 @@ class NewestNightly:
     def nightly(self) -> Nightly:
         return Nightly.of(self.build)
 
-    @property
-    def previous(self) -> Nightly | None:
-        known = map(Nightly.of, reversed(self._known()))
-        return next((nightly for nightly in known if nightly.date < self.nightly.date), None)
-
     def locate(self, older: Nightly) -> Candidate | None:
         """That nightly; if it is gone, the nearest before it, or else the oldest that is left."""
         try:
@@ -78,6 +80,18 @@ class NewestNightly:
 
     def _known(self) -> list[Build]:
         return self.finder.project.nightlies.all_known(self.finder.target_of(self.build))
+
+
+@dataclass
+class _Attempt:
+    """One go at a repro, and what it saw."""
+
+    watched: WatchedRepro
+    repro: Repro
+    newest: NewestNightly
+    budget: float | None  # seconds left
+    tested: dict[dt.date, TestedNightly] = field(default_factory=dict)
+    passing: Nightly | None = None  # an older one, found by walking back
 
 
 class Checker:
@@ -102,12 +116,20 @@ class Checker:
                 pool.shutdown(cancel_futures=True)
                 raise
 
+    def complete_pin(self, repros: Sequence[WatchedRepro]) -> None:
+        """Run the repros that have not met the nightly which could be pinned, as after missed nights."""
+        for package in {self._store.state(watched.key).package for watched in repros}:
+            own = [watched for watched in repros if self._store.state(watched.key).package == package]
+            for day in possible_days([self._store.state(watched.key) for watched in own])[:_MOST_PINS_TRIED]:
+                if all(day in self._store.state(each.key).passes or self._passes_on(each, day) for each in own):
+                    break
+
     def release_wheels(self, repros: Sequence[WatchedRepro]) -> None:
         """Of repros that have left the config."""
         for key in self._store.states.keys() - {watched.key for watched in repros}:
             self._resources.home.pruner.keep(self._holder(key), "", [])
 
-    def why_not_current(self, watched: WatchedRepro) -> str | None:
+    def why_not_current(self, watched: WatchedRepro, *, is_muted: bool) -> str | None:
         """Why the repro's state does not speak for a current build. Asked on every check, whether or not it ran."""
         newest = self._newest_for(watched)
         if newest is None:
@@ -115,18 +137,19 @@ class Checker:
         if trouble := _listing_trouble(newest.finder, [newest.build.variant]):
             return trouble
         today = newest.nightly.date if newest.nightly.is_replay else self._today
-        limit = f"more than {_CURRENT_FOR.days} days"
-        if today - newest.nightly.date > _CURRENT_FOR:
+        limit = f"more than {CURRENT_FOR.days} days"
+        if today - newest.nightly.date > CURRENT_FOR:
             return (
                 f"The newest nightly that can run here, {newest.build.version}, is {limit} old. Bring "
                 f"{newest.finder.project.nightlies.index.name} up to date, give another --nightly-index, or choose a "
                 "`python` and a `variant` that are still built."
             )
-        nights = self._store.nights.of(watched.key) if self._store.state(watched.key).outcome == "unusable" else []
+        is_stuck = self._store.state(watched.key).outcome == "unusable" and not is_muted
+        nights = self._store.nights.of(watched.key) if is_stuck else []
         days = [night.day for night in nights[:1] + [each for each in nights if each.outcome not in _UNTESTED]]
-        if days and today - dt.date.fromisoformat(days[-1]) > _CURRENT_FOR:
+        if days and today - dt.date.fromisoformat(days[-1]) > CURRENT_FOR:
             return (
-                f"No nightly could be tested with {watched.name} for {limit}, since that of {days[-1]}. Mend what "
+                f"No nightly could be tested with {watched.name} for {limit}, since that of {days[-1]}. Fix what "
                 "its message names, or take it out of the config."
             )
         return None
@@ -153,29 +176,64 @@ class Checker:
 
     def _check(self, watched: WatchedRepro) -> None:
         self._resources.pool.stop.check()
-        newest, value = self._newest_for(watched), None
+        newest = self._newest_for(watched)
+        tested: dict[dt.date, TestedNightly] = {}
         self._resources.home.note(f"Checking {watched.name}" + (f" on {newest.build.version}." if newest else "."))
         state = self._store.state(watched.key).model_copy(deep=True, update={"settled": True, "run": None})
+        if isinstance(watched.repro, Repro) and state.tested_digest != watched.digest:  # earlier passes were another's
+            state.tested, state.tested_digest, state.package = {}, watched.digest, watched.repro.package
         if newest and _lost_gpus(watched, state, newest):
             newest, state.device = None, "cuda"
             outcome, detail = _GPUS_LOST
         else:
             try:
-                (outcome, detail), value = self._decide(watched, state)
+                (outcome, detail), tested = self._decide(watched, state)
             except Exception as error:
                 self._resources.pool.stop.check()
                 outcome, detail = _decision_on(error)
         state.outcome, state.detail, state.digest = outcome, detail, watched.digest
         state.settled &= outcome not in _WORTH_ANOTHER_TRY
-        night = None
+        nights = []
         if newest:
             state.checked, state.device = newest.nightly, newest.finder.targets.device
-            night = Night(str(newest.nightly.date), newest.build.version, outcome, detail, value)
-        self._store.save(watched.key, state, night)
+            state.pip_options = pip_options(newest.build, newest.finder.project)
+            value = tonight.value if (tonight := tested.pop(newest.nightly.date, None)) else None
+            nights = self._unrecorded(watched, take_in(state, list(tested.values()) * (outcome in _EXPLAINED)))
+            nights.append(Night(str(newest.nightly.date), newest.build.version, outcome, detail, value))
+            if outcome not in _WORTH_ANOTHER_TRY:
+                state.note(newest.nightly, has_passed=STYLES[outcome].verdict == "pass")
+        self._store.save(watched.key, state, nights)
         self._resources.home.note(f"{watched.name}: {STYLES[outcome].words}.")
 
-    def _decide(self, watched: WatchedRepro, state: ReproState) -> tuple[Decision, float | None]:
-        """A repro with no pass on record gets one look at the nightly before: the break may be tonight's."""
+    def _unrecorded(self, watched: WatchedRepro, nights: Iterable[Night]) -> list[Night]:
+        """A night's own check says more than a run on the way, if it came to a verdict."""
+        known = {each.day for each in self._store.nights.of(watched.key) if each.outcome not in _WORTH_ANOTHER_TRY}
+        return [night for night in nights if night.day not in known]
+
+    def _passes_on(self, watched: WatchedRepro, day: dt.date) -> bool:
+        newest, state = self._newest_for(watched), self._store.state(watched.key)
+        if not (newest and state.passed and isinstance(watched.repro, Repro)) or state.outcome in _WORTH_ANOTHER_TRY:
+            return False
+        with suppress(MachineError, UnusableBuildError, UsageError, OSError):  # that leaves the pin where it was
+            finder = NewestNightly.find(self._resources, watched.repro, Notes(self._resources.home.listener)).finder
+            if build := finder.project.nightlies.find(day, finder.target_of(newest.build)):
+                self._resources.home.note(f"Checking {watched.name} on {build.version}, which may be safe to pin.")
+                with Bisection(self._resources, watched.repro, self._options, finder, [build]) as bisection:
+                    oracle, candidate = bisection.oracle, Candidate(build)
+                    if watched.repro.compare:
+                        truth = newest.locate(state.passed[0]) or Candidate(newest.build)
+                        oracle.compare_with(truth, [candidate])
+                        if not oracle.outputs(truth):
+                            return False
+                    oracle.verdict(candidate)
+                    tested = [
+                        each for each in tested_nightlies(oracle, watched.repro.metric) if each.nightly.date == day
+                    ]
+                self._store.save(watched.key, state, self._unrecorded(watched, take_in(state, tested)))
+        return day in state.passes
+
+    def _decide(self, watched: WatchedRepro, state: ReproState) -> tuple[Decision, dict[dt.date, TestedNightly]]:
+        """Where no nightly is known to pass, older ones are searched for one, once for each version of the repro."""
         if not isinstance(watched.repro, Repro):
             raise watched.repro
         notes = Notes(self._resources.home.listener)
@@ -184,24 +242,24 @@ class Checker:
         if newest.nightly.date > self._today + dt.timedelta(days=1):
             notes.fall_back(f"{newest.build.version} is dated after this machine's clock, so its age is not known.")
         passed = [nightly for nightly in state.passed if nightly.date < newest.nightly.date]
-        has_looked = state.outcome == "never_passed" and state.digest == watched.digest
-        (outcome, detail), value = self._run(watched, watched.repro, state, newest, passed)
-        if outcome == "never_passed" and not has_looked and not passed and newest.previous:
-            second, _ = self._run(watched, watched.repro, state, newest, [newest.previous])
+        attempt = _Attempt(watched, watched.repro, newest, self._options.budget)
+        outcome, detail = self._run(attempt, state, passed)
+        if attempt.passing:
+            second = self._run(attempt, state, [attempt.passing])
             if second == ("passing", ""):
-                outcome, detail = "flaky", f"It failed in one run and passed in another: {detail}"
+                outcome, detail = "flaky", "It failed in one run and passed in another."
             elif second[0] != "never_passed":
                 outcome, detail = second
+        if outcome == "never_passed":
+            state.walked_digest = watched.digest
         # A break or a fix has a report for its notes. Rule 7: any other outcome says what was not tested.
         if outcome not in ("broken", "changed", "fixed"):
             remarks = [*(notes.kept[general:] if outcome != "passing" else []), *notes.fallbacks]
             detail = _followed_by(detail, remarks)
-        return (outcome, detail), value
+        return (outcome, detail), attempt.tested
 
-    def _run(
-        self, watched: WatchedRepro, repro: Repro, state: ReproState, newest: NewestNightly, passed: Sequence[Nightly]
-    ) -> tuple[Decision, float | None]:
-        """The decision, and the metric's value on the newest build."""
+    def _run(self, attempt: _Attempt, state: ReproState, passed: Sequence[Nightly]) -> Decision:
+        watched, repro, newest = attempt.watched, attempt.repro, attempt.newest
         home, stop, notes = self._resources.home, self._resources.pool.stop, newest.finder.notes
         control = found.build if passed and (found := newest.locate(passed[-1])) else None
         window = [control or newest.build, newest.build]
@@ -209,7 +267,7 @@ class Checker:
         findings: list[Finding] = []
 
         def search(older: Build, direction: Direction) -> Finding:
-            budget.enter_context(bisection.cancel.after(self._options.budget))  # for this and what follows
+            budget.enter_context(bisection.cancel.after(attempt.budget))  # for this and what follows
             findings.append(bisection.search_between(older, newest.build, direction))
             stop.check()
             return findings[-1]
@@ -227,12 +285,14 @@ class Checker:
                 oracle, state, watched.digest, candidate, passed, newest.locate, search, conclude, watched.good
             )
             decision = check.decide()
+            is_unwalked = not (attempt.passing or state.open_incident or state.walked_digest == watched.digest)
+            if decision[0] == "never_passed" and is_unwalked:
+                _walk_back(attempt, bisection)
             stop.check()  # the oracle takes a shutdown for the end of its budget
             notes.keep(findings[-1].notes if findings else ())
             self._keep_wheels(watched, state, bisection, newest.finder)
-            metrics = [run.observation.metrics for run in oracle.runs(candidate)]
-        values = [each[repro.metric.name] for each in metrics if repro.metric and repro.metric.name in each]
-        return decision, statistics.median(values) if values else None
+            attempt.tested |= {each.nightly.date: each for each in tested_nightlies(oracle, repro.metric)}
+        return decision
 
     def _keep_wheels(self, watched: WatchedRepro, state: ReproState, bisection: Bisection, finder: Finder) -> None:
         """The index forgets, and the next break or fix is proven on these."""
@@ -255,6 +315,27 @@ class Checker:
 
     def _holder(self, key: str) -> str:
         return f"nightly {self._store.scope} {key}"
+
+
+def _walk_back(attempt: _Attempt, bisection: Bisection) -> None:
+    """The time that it takes comes out of the bisection's budget."""
+    newest, repro, started = attempt.newest, attempt.repro, time.monotonic()
+    stop = "No older nightly passes either"
+    try:
+        with bisection.cancel.after(attempt.budget):
+            build = passing_nightly(bisection.oracle, newest.finder, repro, newest.build)
+        attempt.passing = Nightly.of(build) if build else None
+    except CancelledError:
+        stop = "The budget ran out before an older nightly passed"
+    except UnreachableError:
+        raise  # so that the next check walks again
+    except MachineError as error:
+        stop = f"The search of older nightlies stopped ({str(error).rstrip('.')})"
+    attempt.budget = attempt.budget and max(attempt.budget - (time.monotonic() - started), 0.001)
+    if attempt.passing is None:
+        oldest = min(run.candidate.build.date or dt.date.max for run in bisection.oracle.all_runs())
+        further = f"bisect run {shlex.quote(attempt.watched.key.partition(' [')[0].removeprefix('shipped:'))}"
+        newest.finder.notes.keep([f"{stop}; the oldest that ran is of {oldest}. To look further, run `{further}`."])
 
 
 def _listing_trouble(finder: Finder, variants: Sequence[str]) -> str | None:

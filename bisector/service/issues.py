@@ -14,7 +14,7 @@ from bisector.model.digest import digest
 from bisector.model.failure import Failure, Frame
 from bisector.model.observation import Verdict
 from bisector.model.result import NewestCheck, Result
-from bisector.report.document import Line, Paragraph, Section, Table, line, mono
+from bisector.report.document import Line, Paragraph, Section, Span, Table, line, mono
 from bisector.report.markdown import to_markdown
 from bisector.report.outline import REPLAY, cause_in_brief, cause_section, outline
 from bisector.report.text import clip, one_line
@@ -128,7 +128,7 @@ def groups_to_post(
         ReproIncident(key, names.get(key, key), incident, key in names)
         for key, state in sorted(states.items())
         for incident in state.incidents
-        if target.post_api_errors or not incident.api_error
+        if (target.post_api_errors or not incident.api_error) and not incident.muted
     ]
     grouped: dict[str, list[ReproIncident]] = {}
     for entry in sorted(entries, key=lambda entry: entry.incident.broke.after.date):
@@ -245,7 +245,7 @@ def issue_title(group: IncidentGroup) -> str:
 
 def issue_body(group: IncidentGroup, hidden_state: str, result: Result | None, old_body: str = "") -> str:
     """Where the report is lost with the database, the issue keeps the one that it has."""
-    head = f"{hidden_state}\n\n{to_markdown([_status(group)], _STATUS_LIMIT)}{_REPORT_BEGINS}\n"
+    head = f"{hidden_state}\n\n{to_markdown(_status(group), _STATUS_LIMIT)}{_REPORT_BEGINS}\n"
     room = BODY_LIMIT - len(head) - 100
     if result:
         return head + to_markdown(outline(result.model_copy(update={"newest": _newest(group.lead.incident)})), room)
@@ -278,10 +278,16 @@ def fate(incident: Incident) -> Line:
     return line("still fails on ", mono(incident.last_bad.version))
 
 
-def _status(group: IncidentGroup) -> Section:
-    rows = [_row(entry) for entry in reversed(group.entries)]
+def _status(group: IncidentGroup) -> list[Section]:
+    """One line, so that the report's answer follows at once."""
+    entries = list(reversed(group.entries))
+    first = next((entry for entry in entries if entry.is_open), entries[0])
+    name, *_, now = _row(first)
     note = "The nightly check keeps this issue up to date, and closes it when a fix is proven."
-    return Section("", [Table(("Repro", "Last good", "First bad", "Now"), rows), Paragraph(line(note))])
+    table = Table(("Repro", "Last good", "First bad", "Now"), list(map(_row, entries)))
+    more = [Section(f"All {len(entries)} breaks in this issue", [table], folded=True)] if entries[1:] else []
+    stop = "" if now[-1].text.endswith(".") else "."
+    return [Section("", [Paragraph((*name, Span(": "), *now, Span(f"{stop} {note}")))]), *more]
 
 
 def _row(entry: ReproIncident) -> list[Line]:

@@ -3,7 +3,7 @@
 import datetime as dt
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,13 +19,18 @@ from bisector.report.formats import write_atomically
 from bisector.repro import Cell, NightlyConfig, Repro, load_repro, shipped_repros
 from bisector.runner.inputs import repro_digest
 from bisector.runner.resources import open_resources
-from bisector.service.check import Checker
+from bisector.service.check import CURRENT_FOR, Checker
 from bisector.service.dashboard import build_site, site_folder
 from bisector.service.issues import assign_markers
+from bisector.service.mutes import hold_back, mute_of, unknown_names
+from bisector.service.notify import Notifier
 from bisector.service.posting import Delivery, IssuePoster
-from bisector.service.result import NightlyResult, ReproRow
-from bisector.service.state import WatchedRepro
+from bisector.service.result import NightlyResult
+from bisector.service.rows import ReproRow
+from bisector.service.state import NO_VERDICT, WatchedRepro
+from bisector.service.status import Status
 from bisector.service.store import ServiceStore
+from bisector.store import Database
 from bisector.store.locks import file_lock, try_lock
 
 
@@ -45,17 +50,93 @@ def check_nightly(
     today: dt.date | None = None,
 ) -> NightlyResult:
     """Without a client nothing is posted. `today` is what the nightlies' age is measured from."""
-    with _one_at_a_time(settings, listener), open_resources(settings, listener, jobs=jobs, ray=ray) as resources:
+    today = today or _today()
+    notifier = Notifier(config.notify, dry_run=dry_run)
+    with (
+        _one_at_a_time(settings, listener),
+        _telling_of_trouble(config, settings, notifier, today),
+        open_resources(settings, listener, jobs=jobs, ray=ray) as resources,
+    ):
         repros = load_watched(config)
         store = ServiceStore(resources.home.database, config, repros)
-        checker = Checker(resources, config, store, today or dt.datetime.now(dt.UTC).date())
-        ran, delivery = _check_and_post(checker, config, repros, store, client)
-        rows = [_row(watched, store, watched.key in ran, checker.why_not_current(watched)) for watched in repros]
-        result = NightlyResult(config.path.stem, rows, delivery, site_folder(config, settings, store))
+        checker = Checker(resources, config, store, today)
+        notifier.skip_the_past(store, _rows(config, repros, store, today), today)
+        ran, delivery = _check_and_post(checker, config, repros, store, client, today)
+        for watched in repros:
+            is_muted = mute_of(watched, config.mute, today) is not None
+            _note_currency(store, watched.key, checker.why_not_current(watched, is_muted=is_muted), today)
+        rows, site = _rows(config, repros, store, today, ran), site_folder(config, settings, store)
+        result = NightlyResult(config.path.stem, rows, delivery, site, unknown_names(config.mute, repros, today))
+        notifier.send(store, result.status, today, delivery)
         _write_outputs(result, config, store)
         if not dry_run:
             _mark_announced(store, rows)
         return result
+
+
+def read_status(config: NightlyConfig, settings: Settings, today: dt.date | None = None) -> Status:
+    """From what the checks have stored. Nothing is run, and no index is asked."""
+    today, repros = today or _today(), load_watched(config)
+    with Database(settings.database) as database:
+        rows = _rows(config, repros, ServiceStore(database, config, repros), today)
+    return Status([_as_of_now(row, watched, today) for row, watched in zip(rows, repros, strict=True)])
+
+
+def _as_of_now(row: ReproRow, watched: WatchedRepro, today: dt.date) -> ReproRow:
+    """What was stored may have stopped being true since the last check."""
+    state = row.state
+    if isinstance(watched.repro, Repro):
+        row = row.with_state(package=watched.repro.package)
+        if state.outcome and state.digest != watched.digest:
+            edited = f"{row.name} was edited after its last check. Run `bisect nightly`."
+            return row.with_state(tested={}, tested_digest=watched.digest, not_current=edited)
+    if (
+        state.checked
+        and not (state.not_current or state.checked.is_replay)
+        and today - state.checked.date > CURRENT_FOR
+    ):
+        late = f"The last nightly that was checked is of {state.checked.date}. See whether `bisect nightly` still runs."
+        return row.with_state(not_current=late)
+    return row
+
+
+def _today() -> dt.date:
+    return dt.datetime.now(dt.UTC).date()
+
+
+@contextmanager
+def _telling_of_trouble(
+    config: NightlyConfig, settings: Settings, notifier: Notifier, today: dt.date
+) -> Iterator[None]:
+    """A check that cannot even start, for want of an engine or a valid token, has tested nothing either."""
+    try:
+        yield
+    except (MachineError, UsageError) as error:
+        with suppress(MachineError, UsageError, OSError), Database(settings.database) as database:
+            repros = load_watched(config)
+            store = ServiceStore(database, config, repros)
+            for watched in repros:
+                _note_currency(store, watched.key, f"The last check was stopped. {error}", today)
+            rows = _rows(config, repros, store, today)
+            notifier.skip_the_past(store, rows, today)
+            notifier.send(store, Status(rows), today, Delivery())
+            build_site(site_folder(config, settings, store), config.path.stem, Status(rows), store)
+        raise
+
+
+def _note_currency(store: ServiceStore, key: str, not_current: str | None, today: dt.date) -> None:
+    state, since = store.state(key), None
+    if not_current or state.has_no_verdict:
+        since = state.untested_since or _last_tested(store, key) or today
+    if (not_current, since) != (state.not_current, state.untested_since):
+        state.not_current, state.untested_since = not_current, since
+        store.save(key, state)
+
+
+def _last_tested(store: ServiceStore, key: str) -> dt.date | None:
+    """The date of the newest nightly with a verdict. A replay's dates say nothing of today."""
+    nights = [each for each in store.nights.of(key) if each.outcome not in NO_VERDICT]
+    return dt.date.fromisoformat(nights[-1].day) if nights and not nights[-1].version.endswith(".replay") else None
 
 
 @contextmanager
@@ -70,14 +151,24 @@ def _one_at_a_time(settings: Settings, listener: Listener) -> Iterator[None]:
 
 
 def _check_and_post(
-    checker: Checker, config: NightlyConfig, repros: Sequence[WatchedRepro], store: ServiceStore, client: GitHub | None
+    checker: Checker,
+    config: NightlyConfig,
+    repros: Sequence[WatchedRepro],
+    store: ServiceStore,
+    client: GitHub | None,
+    today: dt.date,
 ) -> tuple[set[str], Delivery]:
     poster, delivery = IssuePoster(store, repros, config.github) if config.github else None, Delivery()
     if poster and client and checker.due(repros):
         _connect(poster, client)
     due = checker.due(repros)  # recalled issues may have added some
     checker.run(due)
+    if due:
+        checker.complete_pin(repros)
     checker.release_wheels(repros)
+    for watched in repros:
+        if hold_back(store.state(watched.key), is_muted=mute_of(watched, config.mute, today) is not None):
+            store.save(watched.key, store.state(watched.key))
     for key in assign_markers(store.states, config.github.repo if config.github else None, store.foreign_markers()):
         store.save(key, store.states[key])
     if poster and client:
@@ -94,17 +185,26 @@ def _connect(poster: IssuePoster, client: GitHub) -> None:
         poster.recall(client)
 
 
-def _row(watched: WatchedRepro, store: ServiceStore, was_run: bool, not_current: str | None) -> ReproRow:
-    state = store.state(watched.key)
-    sent = store.posted.get(state.incidents[-1].marker or "") if state.incidents else None
-    is_new = any(incident.is_open and not incident.announced for incident in state.incidents)
-    metric = watched.repro.metric if isinstance(watched.repro, Repro) else None
-    return ReproRow(watched.key, watched.name, state, sent.url if sent else None, was_run, is_new, metric, not_current)
+def _rows(
+    config: NightlyConfig,
+    repros: Sequence[WatchedRepro],
+    store: ServiceStore,
+    today: dt.date,
+    ran: Collection[str] = (),
+) -> list[ReproRow]:
+    rows = []
+    for watched in repros:
+        state, mute = store.state(watched.key), mute_of(watched, config.mute, today)
+        issue = store.issue_url(state.incidents[-1]) if state.incidents else None
+        metric = watched.repro.metric if isinstance(watched.repro, Repro) else None
+        is_new = any(each.is_open and not (each.announced or each.muted) for each in state.incidents)
+        rows.append(ReproRow(watched.key, watched.name, state, issue, watched.key in ran, is_new, metric, mute))
+    return rows
 
 
 def _write_outputs(result: NightlyResult, config: NightlyConfig, store: ServiceStore) -> None:
     with _noting_failure(result, "The dashboard"):
-        build_site(result.site, result.title, result.rows, store)
+        build_site(result.site, result.title, result.status, store)
     if config.junit:
         with _noting_failure(result, "The JUnit file"):
             write_atomically(config.junit, result.junit())

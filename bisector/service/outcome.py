@@ -11,7 +11,7 @@ from bisector.model.observation import Observation
 from bisector.model.result import Direction, Result
 from bisector.model.units import format_duration
 from bisector.oracle import Finding, Oracle
-from bisector.report.outline import cause_in_brief
+from bisector.report.outline import cause_in_brief, pull_request_url
 from bisector.service.issues import is_failure_of
 from bisector.service.state import Change, Incident, Nightly, Outcome, ReproState
 
@@ -104,7 +104,7 @@ class ReproCheck:
     def _without_control(self, what: str) -> Decision:
         if self.passed:
             return "unclear", f"{what}. No older nightly is left to compare with."
-        return "never_passed", f"No pass is on record, so no build is blamed; `bisect run` finds an older break: {what}"
+        return "never_passed", f"No nightly is known to pass, so no build is blamed. It fails with {what}"
 
     def _good_build(self, control: Candidate) -> Candidate | None:
         """A build that passed before and still does. If the bug comes and goes, the last pass may have been luck."""
@@ -148,6 +148,8 @@ class ReproCheck:
             culprit=result.culprit.commit if result.culprit else None,
             cause_files=result.cause.files if result.cause else [],
             cause=cause_in_brief(result),
+            pr=result.culprit.pr if result.culprit else None,
+            pr_url=pull_request_url(result.culprit) if result.culprit else None,
         )
         self.state.incidents.append(incident)
         self.state.passed, self.state.passed_digest = [incident.broke.before], self.digest

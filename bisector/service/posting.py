@@ -34,6 +34,7 @@ class Post:
 @dataclass
 class Delivery:
     posts: list[Post] = field(default_factory=list)
+    notified: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 

@@ -19,11 +19,13 @@ from cronsim import CronSim
 
 from bisector.model.errors import BisectError, MachineError
 from bisector.repro import NightlyConfig, load_config
+from bisector.service.dashboard import CONSTRAINTS_FILE, STATUS_FILE
 from bisector.service.result import NightlyResult
 
 log = logging.getLogger(__name__)
 
 _HTML, _TEXT = "text/html; charset=utf-8", "text/plain; charset=utf-8"
+_FOR_PROGRAMS = {STATUS_FILE: "application/json", CONSTRAINTS_FILE: _TEXT}
 _PATIENCE = dt.timedelta(hours=6)  # after a scheduled time, for a late nightly or an outage
 _LONGEST_NAP = 30.0  # seconds; the wall clock may jump, as when the machine was suspended
 
@@ -131,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path in ("/health", "/healthz"):
             self._reply(HTTPStatus.OK, "application/json", json.dumps(self.server.health(), default=str).encode())
         elif (page := _read_page(self.server.site, path)) is not None:
-            self._reply(HTTPStatus.OK, _HTML, page)
+            self._reply(HTTPStatus.OK, _FOR_PROGRAMS.get(path.lstrip("/"), _HTML), page)
         elif path in ("/", "/index.html"):
             self._reply(HTTPStatus.OK, _TEXT, b"The dashboard appears here when the first check has ended.\n")
         else:
@@ -154,11 +156,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _read_page(site: Path, path: str) -> bytes | None:
-    """Pages only, and only inside the folder once links are followed: it may hold a .git or a config too."""
+    """Only what a check writes, and only inside the folder once links are followed: it may hold a config too."""
     with suppress(OSError, ValueError, RuntimeError):
         root = site.resolve()
         file = (root / (path.lstrip("/") or "index.html")).resolve()
-        if file.suffix == ".html" and file.is_relative_to(root) and file.is_file():
+        is_published = file.suffix == ".html" or file in (root / name for name in _FOR_PROGRAMS)
+        if is_published and file.is_relative_to(root) and file.is_file():
             return file.read_bytes()
     return None
 

@@ -1,4 +1,4 @@
-"""What the service remembers about each repro that it repros."""
+"""What the service remembers about each repro that it watches."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from bisector.report.junit import Outcome as JunitOutcome
 from bisector.repro import Repro
 from bisector.runner.request import Device
 
+_NIGHTS_REMEMBERED = 120
+
 Outcome = Literal[
     "passing",
     "fixed",
@@ -27,6 +29,7 @@ Outcome = Literal[
     "machine",
     "invalid",
 ]
+NO_VERDICT = ("unusable", "machine", "unclear", "invalid")
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,8 @@ class Incident(BaseModel):
     culprit: str | None = None  # the commit, if one was proven
     cause_files: list[str] = []
     cause: str = ""  # the function and the pull request, in a few words
+    pr: int | None = None
+    pr_url: str | None = None
     changed_to: Failure | None = None  # how `last_bad` fails, if in another way
     doubt: str | None = None  # why newer builds that pass do not count as a fix
     lapsed: bool = False  # it ended, but no fix was shown
@@ -110,10 +115,16 @@ class Incident(BaseModel):
     marker: str | None = None  # of the issue that it belongs to
     repo: str | None = None  # where the config said to post when it was found
     announced: bool = False  # an exit code has told of it
+    muted: bool = False  # it has lain under a mute ever since it was found, so nobody is told
 
     @property
     def is_open(self) -> bool:
         return self.fix is None and not self.lapsed
+
+    def covers(self, day: dt.date) -> bool:
+        """Whether that nightly may have the bug."""
+        last = self.fix.after.date - dt.timedelta(days=1) if self.fix else self.last_bad.date
+        return self.broke.before.date < day <= last and not self.doubt
 
 
 class ReproState(BaseModel):
@@ -128,6 +139,36 @@ class ReproState(BaseModel):
     passed_digest: str = ""
     flaked_on: dt.date | None = None  # the latest nightly on which it failed now and then, with no build to blame
     incidents: list[Incident] = []  # oldest first
+    package: str = "torch"
+    pip_options: list[str] = []  # that make pip find this package's nightlies
+    tested: dict[dt.date, str | None] = {}  # the latest nightlies that were run: the version, or None if not a pass
+    tested_digest: str = ""
+    walked_digest: str = ""  # of the repro for which older nightlies were searched in vain
+    not_current: str | None = None  # why the latest check did not speak for a current build
+    untested_since: dt.date | None = None
+
+    @property
+    def has_no_verdict(self) -> bool:
+        return self.outcome in NO_VERDICT
+
+    @property
+    def passes(self) -> dict[dt.date, str]:
+        """The versions that the repro, as it was last checked, is known to pass on."""
+        is_current = self.passed_digest == (self.tested_digest or self.digest)
+        # The first release stored only `passed`, and an issue holds no more.
+        known = {each.date: each.version for each in self.passed[-1:] if is_current} | self.tested
+        return {day: version for day, version in known.items() if version and not self.was_broken_on(day)}
+
+    def was_broken_on(self, day: dt.date) -> bool:
+        return any(incident.covers(day) for incident in self.incidents)
+
+    def rules_out(self, day: dt.date) -> bool:
+        return self.tested.get(day, "") is None or self.was_broken_on(day)
+
+    def note(self, nightly: Nightly, *, has_passed: bool) -> None:
+        self.tested[nightly.date] = nightly.version if has_passed else None
+        if len(self.tested) > _NIGHTS_REMEMBERED:  # the last pass stays in `passed`
+            del self.tested[min(self.tested.keys() - {nightly.date})]
 
     @property
     def open_incident(self) -> Incident | None:

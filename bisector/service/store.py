@@ -11,7 +11,7 @@ from bisector.model.errors import UsageError
 from bisector.model.redaction import Redactor
 from bisector.model.result import Result
 from bisector.repro import NightlyConfig, Repro
-from bisector.service.state import ReproState, WatchedRepro
+from bisector.service.state import Incident, ReproState, WatchedRepro
 from bisector.store import Database, Facts, Runs
 from bisector.store.tables import Night, Nights
 
@@ -34,9 +34,10 @@ class ServiceStore:
         self._secrets = {each.key: each.repro.secrets for each in repros if isinstance(each.repro, Repro)}
         self._configs = Facts(database, "config")
         with database.transaction():
-            self.scope = self._find_scope(config.path)
+            self.scope = self._scope_of(config.id, config.path) if config.id else self._find_scope(config.path)
         self.nights = Nights(database, self.scope)
         self.runs = Runs(database)
+        self.notified = self._notified_of(self.scope)  # by address: the events that it has been told of
         self._recalled = Facts(database, f"recalled {self.scope}")
         self.states = {key: self._redacted(key, state) for key, state in self._load(self.scope).items()}
         posted = self._posted_of(self.scope).all()
@@ -45,16 +46,20 @@ class ServiceStore:
     def state(self, key: str) -> ReproState:
         return self.states.get(key) or ReproState()
 
-    def save(self, key: str, state: ReproState, night: Night | None = None) -> None:
+    def save(self, key: str, state: ReproState, nights: Sequence[Night] = ()) -> None:
         self.states[key] = self._redacted(key, state)
         with self._database.transaction():
             self._states_of(self.scope).put(key, state.model_dump(mode="json"))
-            if night:
+            for night in nights:
                 self.nights.put(key, night._replace(detail=self.redactor(key).text(night.detail)))
 
     def mark_posted(self, marker: str, issue: PostedIssue) -> None:
         self._posted_of(self.scope).put(marker, issue.model_dump())
         self.posted[marker] = issue
+
+    def issue_url(self, incident: Incident) -> str | None:
+        sent = self.posted.get(incident.marker or "")
+        return sent.url if sent else None
 
     def has_recalled(self, repo: str) -> bool:
         return bool(self._recalled.get(repo))
@@ -85,10 +90,22 @@ class ServiceStore:
     def _redacted(self, key: str, state: ReproState) -> ReproState:
         redactor = self.redactor(key)
         state.detail = redactor.text(state.detail)
+        state.not_current = state.not_current and redactor.text(state.not_current)
         for incident in state.incidents:
             incident.failure = redactor.model(incident.failure)
             incident.changed_to = incident.changed_to and redactor.model(incident.changed_to)
         return state
+
+    def _scope_of(self, name: str, path: Path) -> str:
+        """For a config with an `id`, wherever it lies. It keeps the state that it had before it was given one."""
+        by_id, own = Facts(self._database, "config id"), self._configs.get(str(path))
+        scopes = by_id.all()
+        if name not in scopes:
+            scopes[name] = own["scope"] if own and own["scope"] not in scopes.values() else digest("id", name)[:12]
+            by_id.put(name, scopes[name])
+        if own != (record := {"scope": scopes[name], "text": digest(path.read_bytes())}):
+            self._configs.put(str(path), record)
+        return str(scopes[name])
 
     def _find_scope(self, path: Path) -> str:
         """Each config has its own state. One that was moved takes its state along, and a copy starts with a copy."""
@@ -123,6 +140,8 @@ class ServiceStore:
     def _copy(self, source: str, scope: str) -> None:
         """The repros that are the same in both. Their data may not be, so each is run again."""
         posted = self._posted_of(source).all()
+        for address, events in self._notified_of(source).all().items():
+            self._notified_of(scope).put(address, events)
         for key, state in self._load(source).items():
             if self._is_same_repro(key, state):
                 self._states_of(scope).put(key, {**state.model_dump(mode="json"), "settled": False})
@@ -142,3 +161,6 @@ class ServiceStore:
 
     def _posted_of(self, scope: str) -> Facts:
         return Facts(self._database, f"sent {scope} {self._repo}")
+
+    def _notified_of(self, scope: str) -> Facts:
+        return Facts(self._database, f"notified {scope}")

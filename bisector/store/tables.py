@@ -77,16 +77,24 @@ class Runs:
         sql = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)"
         self._database.query(sql, result.id, time.time(), str(folder), data)
 
+    def ids(self) -> list[str]:
+        """The latest first."""
+        return [row[0] for row in self._database.query("SELECT id FROM runs ORDER BY saved DESC")]
+
     def load(self, run_id: str | None = None) -> tuple[Result, Path]:
         """The run with this id or its unique beginning; without one, the latest."""
-        ids = [row[0] for row in self._database.query("SELECT id FROM runs ORDER BY saved DESC")]
+        ids = self.ids()
         if not ids:
             raise UsageError("No run is stored under this home. Make one with `bisect run REPRO`, or check --home.")
         matching = ids[:1] if run_id is None else [known for known in ids if known.startswith(run_id)]
         if len(matching) != 1:
             problem = "Several runs begin with" if matching else "No run has the id"
             raise UsageError(f"{problem} {run_id!r}. The latest are: {', '.join((matching or ids)[:5])}.")
-        ((folder, data),) = self._database.query("SELECT folder, data FROM runs WHERE id = ?", matching[0])
+        return self.get(matching[0])
+
+    def get(self, run_id: str) -> tuple[Result, Path]:
+        """By one of `ids`."""
+        ((folder, data),) = self._database.query("SELECT folder, data FROM runs WHERE id = ?", run_id)
         # The first release stored the passwords in requirements.
         return Redactor(()).model(Result.model_validate_json(self._database.unpack(data))), Path(folder)
 

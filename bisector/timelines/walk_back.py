@@ -34,6 +34,11 @@ def walk_back(oracle: Oracle, finder: Finder, repro: Repro, bad: Build, skip: Se
     return finding
 
 
+def passing_nightly(oracle: Oracle, finder: Finder, repro: Repro, bad: Build) -> Build | None:
+    """The same steps back, as far as the first nightly that passes."""
+    return next(_Walk(oracle, finder, repro, bad, ()).passing_nightlies(), None)
+
+
 class _Walk:
     def __init__(self, oracle: Oracle, finder: Finder, repro: Repro, bad: Build, skip: Sequence[BuildSpec]) -> None:
         self._oracle = oracle
@@ -77,13 +82,16 @@ class _Walk:
             if len(self._doubts) > _MOST_DOUBTS:
                 raise self._doubts[0] from None
 
-    def _passing_builds(self) -> Iterator[Build]:
+    def passing_nightlies(self) -> Iterator[Build]:
         for build in self._nightlies():
             verdict = self._try(build)
             if verdict == "pass":
                 yield build
             elif verdict != "fail":
                 yield from self._short_of(build)
+
+    def _passing_builds(self) -> Iterator[Build]:
+        yield from self.passing_nightlies()
         releases = self._older_releases()
         # Positions in `releases`: all up to `failing` fail, and from `blocked` on they may be too old for the repro.
         failing, blocked, step = -1, len(releases), 1

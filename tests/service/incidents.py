@@ -30,4 +30,5 @@ def write_history(store, watched, outcomes, incidents=(), values=None, detail=""
     for each in incidents:
         each.announced, each.last_bad = True, each.fix.before if each.fix else nightly(number)
     fields = {"outcome": outcome, "detail": said, "checked": nightly(number), "incidents": list(incidents)}
-    store.save(watched.key, ReproState(**fields, digest=watched.digest, settled=True))
+    fields["tested"] = {day(at): nightly_version(at) if each == "passing" else None for at, each in outcomes.items()}
+    store.save(watched.key, ReproState(**fields, tested_digest=watched.digest, digest=watched.digest, settled=True))

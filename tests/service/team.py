@@ -1,6 +1,7 @@
 """A team that runs the nightly check in this process, on stand-in wheels, and posts to a forge."""
 
 import datetime as dt
+import json
 
 import yaml
 
@@ -29,9 +30,11 @@ class Team:
     def repro(self, stem, body, **keys):
         return self.world.repro(script(body), stem=stem, env={"ROOT": str(self.world.root)}, **keys)
 
-    def check(self, jobs=None, client=None):
+    def check(self, jobs=None, client=None, today=None):
         client = client or self.forge.client(self.repo)
-        return check_nightly(load_config(self.config), load_settings(), ignore, client, jobs=jobs, today=self.today)
+        return check_nightly(
+            load_config(self.config), load_settings(), ignore, client, jobs=jobs, today=today or self.today
+        )
 
     @property
     def today(self):
@@ -51,6 +54,14 @@ class Team:
     def lose_database(self):
         for path in self.world.home.glob("bisect.sqlite*"):
             path.unlink()
+
+    @property
+    def pin(self):
+        """As the site gives it to a downstream job."""
+        pin = json.loads((self.site / "status.json").read_text())["pin"]
+        constraints = self.site / "constraints.txt"
+        assert constraints.read_text().splitlines()[-1] == f"torch=={pin}" if pin else not constraints.exists()
+        return pin
 
     @property
     def issues(self):

@@ -36,7 +36,7 @@ def test_nightly_from_a_dry_run_to_two_overlapping_runs(team):
     assert [issue["html_url"] for issue in team.issues] == [repro["issue"]]
     assert "torch/core.py" in team.issues[0]["body"].partition("### Cause")[2]
     assert team.issues[0]["title"].endswith(", from torch.core.work")
-    assert "<b>torch.core.work</b>" in (team.site / "index.html").read_text()
+    assert ">torch.core.work<" in (team.site / "index.html").read_text()
     written = [path for folder in (team.site, world.home / "runs") for path in folder.rglob("*") if path.is_file()]
     everything = json.dumps(team.issues) + "".join(path.read_text() for path in written)
     assert "hunter2" not in everything and variables["GITHUB_TOKEN"] not in everything

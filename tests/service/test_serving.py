@@ -7,7 +7,8 @@ import pytest
 from bisector.model.errors import MachineError
 from bisector.repro import load_config
 from bisector.service.posting import Delivery
-from bisector.service.result import NightlyResult, ReproRow
+from bisector.service.result import NightlyResult
+from bisector.service.rows import ReproRow
 from bisector.service.serve import Clock, Scheduler, serving
 from bisector.service.state import ReproState
 from tests.service.incidents import nightly
@@ -47,6 +48,7 @@ def test_only_the_sites_pages_are_served(tmp_path):
     (site / "reports").mkdir(parents=True)
     for path in (site / "index.html", site / "reports" / "a.html", site / "nightly.yaml", tmp_path / "outside.html"):
         path.write_text(path.name)
+    (site / "status.json").write_text("{}")
     (site / "link.html").symlink_to(tmp_path / "outside.html")
 
     with serving(site, "127.0.0.1", 0, lambda: {"status": "ok"}) as url:
@@ -60,6 +62,7 @@ def test_only_the_sites_pages_are_served(tmp_path):
         assert ask("/") == (200, "index.html")
         assert ask("/reports/a.html?x=1") == (200, "a.html")
         assert ask("/healthz") == (200, '{"status": "ok"}')
+        assert (ask("/status.json"), ask("/constraints.txt")[0]) == ((200, "{}"), 404)
         assert ask("/", "HEAD") == (200, "")
         outside = ["/../outside.html", "/%2e%2e/outside.html", f"/{tmp_path}/outside.html", "/link.html"]
         assert {ask(path)[0] for path in [*outside, "/reports/", "/nightly.yaml", "/a%00.html"]} == {404}

@@ -49,18 +49,19 @@ def test_failures_that_are_not_a_builds_doing_open_no_issue(team):
     assert [issue["title"] for issue in team.issues] == [f"api: regression in torch {nightly_version(2)}"]
 
 
-def test_at_first_sight_only_a_break_by_the_newest_nightly_is_news(team):
-    team.repro("tonight", "assert day < 4, 'new tonight'")
-    team.repro("older", "count()\nassert day < 2, 'known for long'")
+def test_at_first_sight_a_failure_is_walked_back_to_its_break_once(team):
+    team.repro("always", "count()\nassert False, 'on every build'")
+    team.repro("older", "assert day < 2, 'known for long'")
     team.repro("stray", "assert day != 4 or count() != 1, 'only once'")
     for number in (1, 2):
         team.world.nightly(number)
-    assert team.states_on(4) == {"tonight": "broken", "older": "never_passed", "stray": "flaky"}
-    assert [issue["title"] for issue in team.issues] == [f"tonight: regression in torch {nightly_version(4)}"]
+    assert team.states_on(4) == {"always": "never_passed", "older": "broken", "stray": "flaky"}
+    assert [issue["title"] for issue in team.issues] == [f"older: regression in torch {nightly_version(2)}"]
+    assert "the oldest that ran is of 2025-01-01" in team.check().rows[0].sentence and team.pin is None
 
-    (team.world.root / "older.py.4").unlink()
-    assert team.night(5) == (0, "never_passed", "passing", "broken")
-    assert not (team.world.root / "older.py.4").exists()  # no second look back
+    (team.world.root / "always.py.4").unlink()
+    assert team.night(5) == (0, "never_passed", "broken", "passing")
+    assert not (team.world.root / "always.py.4").exists()
     team.lose_database()
     team.repro("stray", "assert day < 6, 'on the night of the loss'")
     assert team.night(6) == (1, "never_passed", "broken", "broken")
