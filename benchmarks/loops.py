@@ -25,7 +25,8 @@ _DROPPED = ("PYTHONDONTWRITEBYTECODE", "PIP_FIND_LINKS", "PIP_CONSTRAINT", "BISE
 class Timing:
     seconds: float
     first_bad: str
-    runs: int
+    runs: int  # experiments included
+    functions: Sequence[object] = ()
 
 
 def variables(**more: str) -> dict[str, str]:
@@ -82,12 +83,14 @@ def plain_loop(installer: str, builds: dict[str, str], repro: Repro) -> Timing:
 def bisect_run(home: Path, repro: Repro, arguments: Sequence[str]) -> Timing:
     argv = [sys.executable, "-m", "bisector", "run", str(repro.path), "--json", "--home", str(home), "--device=cpu"]
     started = time.monotonic()
-    ran = subprocess.run([*argv, "--runtime=local", *arguments], env=variables(), capture_output=True, check=False)
+    argv += ["--runtime=local", *arguments]
+    ran = subprocess.run(argv, env=variables(), stdout=subprocess.PIPE, check=False)
     if ran.returncode:
-        sys.exit(ran.stderr.decode())
+        sys.exit(ran.stdout.decode())
     result = json.loads(ran.stdout)
-    runs = sum(not probe["cached"] for probe in result["probes"])
-    return Timing(time.monotonic() - started, result["after"]["version"], runs)
+    runs = sum(not probe["cached"] for probe in result["probes"] + result["experiments"])
+    functions = result["cause"]["functions"] if result["cause"] else ()
+    return Timing(time.monotonic() - started, result["after"]["version"], runs, functions)
 
 
 def show(name: str, timing: Timing, baselines: dict[str, Timing]) -> None:

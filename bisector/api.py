@@ -58,6 +58,7 @@ def run(
     slurm_account: str | None = None,
     slurm_time: str | None = None,
     slurm_options: Sequence[str] = (),
+    cause_first: bool | None = None,
 ) -> Result:
     """Bisect a repro. The arguments mean what the flags of the same names mean.
 
@@ -80,6 +81,7 @@ def run(
             skip=tuple(map(parse_build_spec, [skip] if isinstance(skip, str) else skip)),
             fresh=fresh,
             out=Path(out).resolve() if out else None,
+            cause_first=cause_first,
         )
         more = tuple(map(parse_srun_option, [slurm_options] if isinstance(slurm_options, str) else slurm_options))
         wishes = SlurmOptions(slurm_partition, slurm_account, slurm_time and parse_slurm_time(slurm_time), more)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from bisector.envs.environments import Environments, EnvSpec
+from bisector.index.ranges import WheelExcerpts, open_excerpts
 from bisector.model.build import Build, BuildSpec, Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.errors import CancelledError, MachineError, UnusableBuildError, UsageError
@@ -28,6 +29,7 @@ from bisector.runner.inputs import Inputs, local_requirements_digest
 from bisector.runner.local import LocalExecutor
 from bisector.runner.resources import Resources, check_confinement, check_nodes
 from bisector.runner.runner import ReproRunner, Requests
+from bisector.runner.spare_cores import is_worth_sharing, room_for
 from bisector.store import Facts, Runs
 from bisector.timelines.builds import BuildTimeline
 from bisector.timelines.descent import descend, has_nightlies_within, without_false_neighbours
@@ -40,6 +42,7 @@ from bisector.timelines.upgrade import Upgrade
 from bisector.timelines.walk_back import walk_back
 
 if TYPE_CHECKING:
+    from bisector.cause.guess import CauseFirst
     from bisector.cause.source_builds import Building
 
 T = TypeVar("T")
@@ -54,6 +57,7 @@ class Options:
     fresh: bool = False  # ignore stored observations
     out: Path | None = None
     prefetch: bool = True
+    cause_first: bool | None = None  # by default, where that is likely to save time
     check_newest: bool = False  # also run the newest build, for a report that will be posted
     whole_trees: bool = True  # without them the cause is sought by grafts alone, to measure those
     command: str | None = None  # how to repeat the search
@@ -167,7 +171,7 @@ class Bisection:
         home, executor, project, notes = resources.home, resources.executor, finder.project, finder.notes
         self._home, self._executor, self._project, self._notes = home, executor, project, notes
         self._repro, self._options, self._finder = repro, options, finder
-        self._device = finder.targets.device
+        self._device, self._newest = finder.targets.device, builds[-1]
         if repro.build and not isinstance(executor, LocalExecutor):
             notes.add("Builds from source are not offered on a cluster. Run the command on one machine for those.")
         self._pinned = {at: find_one(finder, stage.torch) for at, stage in enumerate(repro.stages) if stage.torch}
@@ -201,6 +205,7 @@ class Bisection:
             may_prefetch=lambda: options.prefetch and home.pruner.has_room_to_spare(),
         )
         compare = Compare(repro.compare, repro.rtol, repro.atol) if repro.compare else None
+        self._guide = None if options.cause_first is False else self._cause_first()
         self.oracle = Oracle(
             self._runner,
             Criterion(repro.expect, metric=repro.metric, learns_at_import=bool(repro.environments), compare=compare),
@@ -210,6 +215,8 @@ class Bisection:
             flaky=repro.flaky,
             reuse=not options.fresh,
             control=Candidate(control) if control else None,
+            guide=self._guide,
+            width=self._width if resources.pool.may_use_spare_cores and self._device == "cpu" else None,
         )
         self._closing = ExitStack()
         self._closing.callback(self._runner.close)
@@ -269,16 +276,42 @@ class Bisection:
 
     def downloads(self, plan: Plan) -> tuple[int, int | None]:
         """How many wheels, and how many bytes."""
-        wheels, newest = self._home.wheels, plan.builds[-1]
+        wheels = self._home.wheels
         count = plan.downloads(
             lambda each: wheels.has(each.wheel), lambda each: bool(self.oracle.runs(Candidate(each)))
         )
-        size = wheels.size(newest.wheel, self._project.index_of(newest)) if count and newest.wheel else None
+        size = self._size_of(plan.builds[-1]) if count else None
         return count, size * count if size else None
 
     def wheels_of(self, candidates: Sequence[Candidate]) -> list[str]:
         """By SHA-256, with those that they pin and only the index has."""
         return [wheel.sha256 for lock in self.requests.locks(candidates) for wheel in lock.wheels]
+
+    def _size_of(self, build: Build) -> int | None:
+        return self._home.wheels.size(build.wheel, self._project.index_of(build)) if build.wheel else None
+
+    def _width(self, seconds: float) -> int:
+        return room_for(self._repro) if is_worth_sharing(seconds, self._size_of(self._newest) or 0) else 1
+
+    def _cause_first(self) -> "CauseFirst":
+        from bisector.cause.guess import CauseFirst
+
+        home, project = self._home, self._project
+
+        def excerpts(build: Build, stack: ExitStack) -> WheelExcerpts:
+            assert build.wheel
+            return open_excerpts(home.wheels, home.http, build.wheel, project.index_of(build), self.cancel, stack)
+
+        return CauseFirst(
+            project,
+            self._environments,
+            self._size_of,
+            excerpts,
+            text_of(self._repro),
+            home.listener,
+            self.cancel,
+            insists=bool(self._options.cause_first),
+        )
 
     def _explain(self, finding: Finding, builder: ResultBuilder) -> Finding:
         """Name the cause. Returns another finding if that cause does not explain the bad end."""
@@ -306,6 +339,7 @@ class Bisection:
                 repro_text=text_of(self._repro),
                 are_near=self._can_be_mixed(finding),
                 whole_trees=self._options.whole_trees,
+                likely=self._guide.likely if self._guide else (),
             )
             try:
                 search.run()
@@ -355,8 +389,7 @@ class Bisection:
             if advice := advice_on_what_is_missing(repro, run.observation, in_container=in_container):
                 self._notes.keep([advice])
         if finding.boundary:
-            holder = f"the boundary {self._repro.path} {self._repro.variant} {self._repro.python}"
-            self._home.pruner.keep(holder, f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
+            self._home.pruner.keep_boundary(f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
 
     def _announce(self, finding: Finding, builder: ResultBuilder) -> None:
         self.take(finding, builder)

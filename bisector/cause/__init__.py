@@ -1,6 +1,6 @@
 """From two neighbouring builds to what changed: the functions, the lines, the suspects and the proven commit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -50,6 +50,7 @@ class CauseSearch:
         repro_text: str,
         are_near: bool,
         whole_trees: bool,
+        likely: Sequence[Address],
     ) -> None:
         """The two wheels stay open, and in the cache, for as long as `stack` does.
 
@@ -70,7 +71,7 @@ class CauseSearch:
         self._repository = open_repository(project.repository_source(new))
         self._source = self._repository.source if self._repository else None
         self._found = Explanation()
-        self._functions = FunctionSearch(self._experiments, self._found, repro_text)
+        self._functions = FunctionSearch(self._experiments, self._found, repro_text, likely)
         self._whole_trees = whole_trees
         self._are_near = are_near
         self._history: History | None = None

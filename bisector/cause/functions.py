@@ -14,7 +14,7 @@ from bisector.cause.grafts.definitions import Address, differ
 from bisector.cause.grafts.graft import Grafter
 from bisector.cause.grafts.moves import moved_files
 from bisector.cause.grafts.ranking import Ranking
-from bisector.cause.grafts.sources import Sources
+from bisector.cause.grafts.sources import Read, Sources
 from bisector.cause.mixtures import Mixtures
 from bisector.model.build import Candidate
 from bisector.model.observation import Trace
@@ -27,6 +27,8 @@ _GRAFTS_OF_MODULES = 5
 _GRAFTS_WITHIN_FILES = 6
 _GRAFTS_IN_REVERSE = 3
 _MOST_SHOWN = 8
+_FEW_FILES = _FEW_DEFINITIONS = 16  # so few changes are sooner grafted than traced
+_RUNS_OF_TRACING = 3  # two runs, each half as slow again
 _NOT_BORNE_OUT = "A graft flipped the verdict, but further experiments did not bear that out."
 UNCONFIRMED = " The search stopped before that was narrowed and confirmed."
 
@@ -43,7 +45,11 @@ class Deciding:
 
 
 class FunctionSearch:
-    def __init__(self, experiments: Experiments, found: Explanation, repro_text: str) -> None:
+    def __init__(
+        self, experiments: Experiments, found: Explanation, repro_text: str, likely: Sequence[Address] = ()
+    ) -> None:
+        """`likely` flipped the verdict between two builds that lie further apart."""
+        self._likely = likely
         self._experiments = experiments
         self._found = found
         self._failure = experiments.real_failure
@@ -65,6 +71,33 @@ class FunctionSearch:
                     return deciding
         self._found.remarks.append(self._what_was_tried())
         return None
+
+    def unconfirmed(self, runs: int) -> tuple[Mixtures, list[Address]] | None:
+        """Definitions that flipped a host once, if about so many runs find any. Enough for a guess, and no more."""
+        failing, passing = self._hosts
+        if (few := self._few_loaded()) is not None or self._likely:
+            addresses = list(self._likely) if few is None else few
+            grafter = Grafter(self._sources[failing], self._sources[passing], [each.path for each in addresses])
+            mixtures, budget = Mixtures(self._experiments, failing, grafter, addresses), min(runs, 1 + len(few or ()))
+            mixtures.queue(addresses, self._likely or addresses[:1])
+            if found := mixtures.find(budget):
+                return mixtures, mixtures.fewest_within(found, runs)
+            if few is not None and mixtures.all_were_harmless:
+                return None
+            runs -= budget
+        runs -= _RUNS_OF_TRACING
+        for host, budget in ((failing, runs - runs // 3), (passing, runs // 3)) if runs > 1 else ():
+            self._queue_what_ran(host)
+            if found := self._on(host).find(budget):
+                return self._on(host), self._on(host).fewest_within(found, runs)
+            if self._on(host).all_were_harmless:
+                break
+        return None
+
+    def as_donor(self, host: Side, read: Read) -> Sources:
+        """The files of a build between the two, under the paths that they have in the host."""
+        moves = (lambda path: self._path_on(host.other, path)) if self._rankings else str  # only traces show moves
+        return self._sources[host].reading(lambda path: read(path) if read(path) is not None else read(moves(path)))
 
     def within(self, files: FileChanges, hosts: Sequence[Side], *, is_proven: bool) -> bool:
         """Narrow files that flip the verdict. With `is_proven`, they are confirmed and the summary stands."""
@@ -111,8 +144,7 @@ class FunctionSearch:
     def _flipping(self, hosts: Sequence[Side]) -> Iterator[tuple[Side, bool, list[Address]]]:
         """Each find, and whether it lies outside the functions that ran."""
         for host in hosts:
-            ranking = self._ranking(host)
-            self._on(host).queue(sorted(ranking.that_ran, key=lambda each: ranking.needs_other_binaries(each, host)))
+            self._queue_what_ran(host)
         for budget in _GRAFTS_OF_FUNCTIONS:
             yield from ((host, False, found) for host in hosts if (found := self._on(host).find(budget)))
         for host in hosts:
@@ -124,6 +156,21 @@ class FunctionSearch:
             modules.queue(self._ranking(host).modules)
             if found := modules.find(_GRAFTS_OF_MODULES):
                 yield host, True, self._inside(modules, modules.fewest(found, lambda some: None))
+
+    def _queue_what_ran(self, host: Side) -> None:
+        ranking = self._ranking(host)
+        runnable_first = sorted(ranking.that_ran, key=lambda each: ranking.needs_other_binaries(each, host))
+        self._on(host).queue(runnable_first, self._likely)
+
+    def _few_loaded(self) -> list[Address] | None:
+        """All that changed in the files that the repro loads, functions first, if that is little."""
+        loaded, failing = self._experiments.clues.loaded, self._sources[self._experiments.failing]
+        paths = [path for path in self._experiments.changes.python if path in loaded]
+        if not loaded or len(paths) > _FEW_FILES:
+            return None
+        changed = Ranking(self._sources, (Trace(), Trace()), self._traceback(failing), self._report).in_files(paths)
+        changed.sort(key=lambda each: getattr(failing.get(each), "kind", None) != "function")
+        return changed if len(changed) <= _FEW_DEFINITIONS else None
 
     def _inside(self, modules: Mixtures, chosen: list[Address]) -> list[Address]:
         mixtures = self._on(modules.host)

@@ -32,9 +32,14 @@ class Mixtures:
         self.harmless: list[Address] = []  # grafted together, they left the host as it was
         self.dropped: list[Address] = []  # the host cannot run them
 
-    def queue(self, addresses: Sequence[Address]) -> None:
-        """The likeliest first."""
-        self._batches, rest = [], list(addresses)
+    @property
+    def all_were_harmless(self) -> bool:
+        return not (self._batches or self.dropped)
+
+    def queue(self, addresses: Sequence[Address], first: Sequence[Address] = ()) -> None:
+        """The likeliest first. Those that are also in `first` are tried before the others, by themselves."""
+        known, rest = [each for each in addresses if each in first], [each for each in addresses if each not in first]
+        self._batches = [known] * bool(known)
         for size in (*_BATCHES, len(rest)):
             self._batches += [rest[:size]] * bool(rest)
             rest = rest[size:]
@@ -83,6 +88,13 @@ class Mixtures:
                 break
             chosen = [*chosen, *lacking]
         return None
+
+    def fewest_within(self, found: Sequence[Address], budget: int) -> list[Address]:
+        """Each with its companions, which keep the mixtures running."""
+        kept, _ = self._experiments.fewest(
+            found, lambda some: self.candidate(self.completed(some)), self.host.other, budget
+        )
+        return self.completed(kept)
 
     def fewest(self, found: Sequence[Address], on_fewer: Callable[[Sequence[Address]], None]) -> list[Address]:
         """First with each one's companions, which keep the mixtures running; then those are put to the test too."""

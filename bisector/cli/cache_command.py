@@ -15,14 +15,14 @@ from bisector.runner.home import Home
 @click.command("cache")
 @click.argument("action", type=click.Choice(["show", "prune"]), default="show")
 @click.option("--to", "target", metavar="SIZE", callback=parsed(parse_size), help="prune: stop at this size.")
-@click.option("--all", "everything", is_flag=True, help="prune: also builds at a boundary or last known good.")
+@click.option("--all", "everything", is_flag=True, help="prune: also kept builds, clones and repros' downloads.")
 @json_option
 @with_settings
 def command(action: str, target: int | None, everything: bool, as_json: bool, settings: Settings) -> None:
     """Show the cache, or prune it.
 
-    Pruning removes the builds that are not in use, at a boundary or last known good, the least recently used first.
-    Observations and reports always stay.
+    Pruning removes builds, the least recently used first. It leaves those in use, the wheels of the nightly check and
+    of the latest boundary, and all observations and reports.
     """
     if action == "show" and (target or everything):
         raise click.UsageError("--to and --all go with `bisect cache prune`.")

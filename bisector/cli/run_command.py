@@ -29,16 +29,10 @@ from bisector.repro import Repro, parse_build_spec
 from bisector.runner.resources import open_resources
 from bisector.timelines.plan import make_plan
 
-_NOT_REPEATED = {
-    "--post": 1,
-    "--out": 1,
-    "--home": 1,
-    "--ray": 1,
-    "--json": 0,
-    "--fresh": 0,
-    "--show-output": 0,
-}  # and their values
-_NOT_REPEATED |= {"--slurm": 0} | {f"--slurm-{name}": 1 for name in ("partition", "account", "time", "option")}
+_FLAGS_NOT_REPEATED = {"--json", "--fresh", "--show-output", "--slurm"}
+_OPTIONS_NOT_REPEATED = {"--post", "--out", "--home", "--ray"} | {
+    f"--slurm-{name}" for name in ("partition", "account", "time", "option")
+}
 
 
 @click.command("run", cls=TakesCommand)
@@ -54,6 +48,7 @@ _NOT_REPEATED |= {"--slurm": 0} | {f"--slurm-{name}": 1 for name in ("partition"
 @click.option("--skip", multiple=True, metavar="BUILD", callback=parsed(parse_build_spec), help="Leave a build out.")
 @where_to_run
 @click.option("--prefetch/--no-prefetch", default=True, help="Fetch the next candidates during a run.")
+@click.option("--cause-first/--no-cause-first", default=None, help="Find the function first, to save downloads.")
 @click.option("--out", type=click.Path(file_okay=False, resolve_path=True, path_type=Path), help="For the reports.")
 @fresh_option
 @show_output_option
@@ -71,6 +66,7 @@ def command(
     jobs: int | None,
     ray: str | None,
     prefetch: bool,
+    cause_first: bool | None,
     out: Path | None,
     fresh: bool,
     show_output: bool,
@@ -94,6 +90,7 @@ def command(
         fresh,
         out,
         prefetch,
+        cause_first=cause_first,
         check_newest=bool(target),
         command=_repeat_line(),
     )
@@ -184,8 +181,8 @@ def _repeat_line() -> str:
         name, has_value, _ = argument.partition("=")
         if argument == "--":
             kept += map(without_credentials, [argument, *arguments])
-        elif name not in _NOT_REPEATED:
+        elif name not in _FLAGS_NOT_REPEATED | _OPTIONS_NOT_REPEATED:
             kept.append(without_credentials(argument))
-        elif _NOT_REPEATED[name] and not has_value:
+        elif name in _OPTIONS_NOT_REPEATED and not has_value:
             next(arguments, None)
     return shlex.join(kept)

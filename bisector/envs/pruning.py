@@ -1,9 +1,9 @@
-"""Keep the cache within its limit. Builds go whole, the least recently used first."""
+"""Keep the cache within its limit. What was used longest ago goes first, and an unpacked copy before its wheel."""
 
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,9 @@ from bisector.store import Facts
 from bisector.store.locks import file_lock, try_lock
 
 LOCK_FILE = "lock.txt"
-_STALE_PARTIAL = 86400.0  # seconds
+_LATEST = "the latest boundary"
+_WHEELS_PER_UNPACKED = 3  # a wheel is a third of its unpacked size and costs more to get, so it stays that much longer
+_STALE_PARTIAL = 600.0  # seconds; the wheel that a cluster's node is being sent has no lock
 _SPARE_WHEELS = 20  # five builds, each about four times the size of its wheel
 _ROOM_FACTOR = 2  # free space wanted, as a multiple of what is about to be written
 
@@ -28,6 +30,21 @@ class CachedBuild:
     filename: str
     last_used: float
     kept_for: str | None
+    gives_way: bool = True  # to the limit
+
+
+def removal_order(builds: Sequence[CachedBuild]) -> list[tuple[CachedBuild, bool]]:
+    """Each build twice: for its unpacked copy, and later (with True) for its wheel. `builds` has the oldest first."""
+    steps = [
+        (age * (1 if is_whole else _WHEELS_PER_UNPACKED), build, is_whole)
+        for age, build in enumerate(reversed(builds), 1)
+        for is_whole in (False, True)
+    ]
+    return [(build, is_whole) for _, build, is_whole in sorted(steps, key=lambda step: -step[0])]
+
+
+def _gives_way(build: CachedBuild) -> bool:
+    return build.gives_way
 
 
 def disk_usage(*roots: Path) -> int:
@@ -60,15 +77,21 @@ class Pruner:
         """Protect these wheels, by SHA-256, in place of what this holder protected before."""
         self._kept.put(holder, {"why": why, "wheels": list(wheels)})
 
+    def keep_boundary(self, why: str, wheels: Iterable[str]) -> None:
+        """`bisect cache prune` spares the latest search's, but the limit does not."""
+        self.keep(_LATEST, why, wheels)
+
     def builds(self) -> list[CachedBuild]:
         """The least recently used first."""
-        records = self._kept.all().values()
-        kept = {self._layout.folder(sha256): record["why"] for record in records for sha256 in record["wheels"]}
+        kept: dict[Path, tuple[str | None, bool]] = {}
+        for holder, record in sorted(self._kept.all().items(), key=lambda item: item[0] != _LATEST):
+            if not holder.startswith("the boundary "):  # earlier releases kept that of every search
+                kept |= dict.fromkeys(map(self._layout.folder, record["wheels"]), (record["why"], holder == _LATEST))
         found = []
         for folder in self._layout.builds.glob("*"):
             with suppress(FileNotFoundError):
                 filename = next((wheel.name for wheel in folder.glob("*.whl")), folder.name)
-                found.append(CachedBuild(folder, filename, folder.stat().st_mtime, kept.get(folder)))
+                found.append(CachedBuild(folder, filename, folder.stat().st_mtime, *kept.get(folder, (None,))))
         return sorted(found, key=lambda build: build.last_used)
 
     def usage(self) -> int:
@@ -82,9 +105,18 @@ class Pruner:
             shortage = _ROOM_FACTOR * incoming - shutil.disk_usage(self._layout.root).free
             if total > self.limit or shortage > 0:
                 used = self.usage()
-                total = self.prune(min(self.limit - incoming, used - shortage), used) + incoming
+                total = self._shrink(min(self.limit - incoming, used - shortage), used, _gives_way) + incoming
             self._estimate_file.write_text(str(total))
         return total
+
+    def enforce_limit(self) -> int:
+        """When a command ends. Returns how much the cache holds, at most."""
+        with file_lock(self._layout.lock_file("estimate"), Cancel()):
+            used = self._estimate()
+            if used > self.limit / 2:  # the estimate leaves out bytecode and clones
+                used = self._remove_clones(self.limit, self._shrink(self.limit, self.usage(), _gives_way))
+                self._estimate_file.write_text(str(used))
+        return used
 
     def has_room_to_spare(self) -> bool:
         """Whether builds may be fetched on a guess: they must not push out others, or fill the disk."""
@@ -107,17 +139,15 @@ class Pruner:
                 self._estimate_file.write_text(str(self._estimate() + disk_usage(self._layout.shared_uv)))
 
     def prune(self, target: int, used: int, *, even_kept: bool = False) -> int:
-        """Remove builds until at most `target` of the `used` bytes are left, or none can go. Returns what is left."""
+        """Remove things until at most `target` of the `used` bytes are left, or none can go. Returns what is left."""
+        if not even_kept:
+            used = self._shrink(target, used, lambda build: not build.kept_for)
+            return self._shrink(max(target, self.limit), used, _gives_way)
         if used > target:
-            self._remove_loose_files(everything=even_kept)
-            used = self.usage()
-        for build in self.builds():
-            if used <= target:
-                break
-            if (even_kept or not build.kept_for) and self._remove(build):
-                self._remove_loose_files(everything=even_kept)
-                used = self.usage()
-        return used
+            self._remove_loose_files(partial_age=0)
+            if self._layout.downloads.exists():
+                self._workspace.discard(self._layout.downloads)
+        return self._remove_clones(target, self._shrink(target, self.usage(), lambda build: True))
 
     def drop_packages(self, names: Iterable[str], *, wait: bool) -> bool:
         """Remove them from uv's shared cache. Environments keep their own links to the files."""
@@ -129,36 +159,58 @@ class Pruner:
                 self._uv.run(["cache", "clean", "--force", "--", *sorted(names)], self._layout.shared_uv, Cancel())
             return True
 
-    def _remove(self, build: CachedBuild) -> bool:
-        with try_lock(self._layout.lock_file(build.folder.name)) as unused:
-            if unused:
-                self._workspace.discard(build.folder)
-            return unused
+    def _shrink(self, target: int, used: int, may_go: Callable[[CachedBuild], bool]) -> int:
+        """Any build's unpacked copy may go."""
+        if used > target:
+            self._remove_loose_files()
+            used = self.usage()
+        for build, is_whole in removal_order(self.builds()):
+            if used <= target:
+                break
+            if (may_go(build) or not is_whole) and self._remove(build, is_whole=is_whole):
+                self._remove_loose_files()
+                used = self.usage()
+        return used
 
-    def _remove_loose_files(self, *, everything: bool) -> None:
+    def _remove_clones(self, target: int, used: int) -> int:
+        """These cost the most to make again."""
+        layout = self._layout
+        for clone in [each for folder in (layout.sources, layout.clones, layout.images) for each in folder.glob("*/")]:
+            if used > target:
+                with try_lock(clone.with_suffix(".lock")) as idle:
+                    if idle and clone.is_dir():
+                        self._workspace.discard(clone)
+                used = self.usage()
+        return used
+
+    def _remove(self, build: CachedBuild, *, is_whole: bool) -> bool:
+        """The build's folder, or all in it but the wheel."""
+        with try_lock(self._layout.lock_file(build.folder.name)) as unused, suppress(FileNotFoundError):
+            folders = [build.folder] if is_whole else list(build.folder.glob("*/"))
+            for folder in folders if unused else ():
+                self._workspace.discard(folder)
+            if unused and not is_whole:
+                os.utime(build.folder, (build.last_used, build.last_used))
+        return unused and bool(folders)
+
+    def _remove_loose_files(self, partial_age: float = _STALE_PARTIAL) -> None:
         """What no build that is left has a use for."""
-        if everything and self._layout.downloads.exists():
-            self._workspace.discard(self._layout.downloads)
         in_use: set[str] = set()
         for lock_file in self._layout.builds.glob(f"*/envs/*/{LOCK_FILE}"):
             with suppress(FileNotFoundError):
                 in_use.update(lock_file.read_text().splitlines())
-        stale = [marker for marker in self._packages.glob("*") if marker.name not in in_use]
-        if stale and self.drop_packages({marker.name.partition("==")[0] for marker in stale}, wait=False):
-            for marker in stale:
+        markers = {marker: marker.name.partition("==")[0] for marker in self._packages.glob("*")}
+        stale = {name for marker, name in markers.items() if marker.name not in in_use}
+        if stale and self.drop_packages(stale, wait=False):
+            for marker in (marker for marker, name in markers.items() if name in stale):  # uv drops every version
                 marker.unlink(missing_ok=True)
         for file in self._layout.bytecode.glob("*/*.pyc"):
             with suppress(FileNotFoundError):
                 if file.stat().st_nlink == 1:
                     file.unlink()
-        fetched_whole = (self._layout.clones, self._layout.sources, self._layout.images) if everything else ()
-        for clone in [each for folder in fetched_whole for each in folder.glob("*/")]:
-            with try_lock(clone.with_suffix(".lock")) as idle:
-                if idle and clone.is_dir():
-                    self._workspace.discard(clone)
         for file in self._layout.partial.glob("*"):
             with try_lock(self._layout.lock_file(file.stem)) as idle, suppress(FileNotFoundError):
-                if idle and (everything or file.stat().st_mtime < time.time() - _STALE_PARTIAL):
+                if idle and file.stat().st_mtime < time.time() - partial_age:
                     file.unlink()
 
     def _estimate(self) -> int:

@@ -114,6 +114,7 @@ class Terms:
     """What the oracle demands of a run, beyond what the repro says."""
 
     alone: bool = False  # with no other work of ours beside it
+    side_by_side: bool = False  # on spare cores, beyond the jobs that were asked for
     time_limit: float | None = None  # in place of the repro's timeout
     host: str | None = None  # there, if that can be
     faulty_hosts: frozenset[str] = frozenset()

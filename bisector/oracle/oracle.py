@@ -14,10 +14,12 @@ from bisector.model.failure import Failure
 from bisector.model.observation import Run, Trace, Verdict
 from bisector.model.result import Direction
 from bisector.oracle.criterion import Criterion, commonest_failure
+from bisector.oracle.guide import Guide
 from bisector.oracle.runs import Runner, TrustedRuns
+from bisector.oracle.side_by_side import Width, disagree, may_have_collided
 from bisector.oracle.timeline import Finding, Span, Timeline
 from bisector.oracle.truth import Outputs, Truth
-from bisector.search import Ask, Conclusion, MetricGoal, Probe, Problem, best_so_far, next_step
+from bisector.search import Ask, Conclusion, MetricGoal, Probe, Problem, best_so_far, next_step, runs_for_a_guess
 from bisector.search.ends import FAILING_END_TRIES, FLAKY_FAILING_END_TRIES
 
 _RUNS_OF_A_FLAKY_PASS = 12
@@ -56,6 +58,8 @@ class Oracle:
         flaky: bool = False,
         reuse: bool = True,
         control: Candidate | None = None,
+        guide: Guide | None = None,
+        width: Width | None = None,
     ) -> None:
         """`control` is said to pass. It stands in for a control run until a candidate has been seen to."""
         self.jobs = runner.jobs
@@ -65,6 +69,8 @@ class Oracle:
         self._confirmation = confirmation or Confirmation()
         self._may_be_flaky = flaky
         self._control = control
+        self._guide = guide
+        self._width = width
         self._twins: dict[Candidate, Candidate] = {}  # to one with the same content that has been run
         self._bad_end: Candidate | None = None
         self._cut_from: tuple[str | None, Finding] | None = None  # where and between what a metric's cut was measured
@@ -97,8 +103,7 @@ class Oracle:
         """It was said to be, or one candidate has both passed and failed."""
         if self._may_be_flaky or self._given.metric:
             return self._may_be_flaky
-        seen = {(run.candidate, self.verdict_of(run)) for run in self._runs.all()}
-        return any(verdict == "pass" and (candidate, "fail") in seen for candidate, verdict in seen)
+        return disagree(self._runs.all(), self.verdict_of)
 
     def assume_flaky(self) -> None:
         """For evidence from outside this search, such as earlier nights."""
@@ -249,13 +254,17 @@ class Oracle:
         self.seek_failure_of(failing)
         if self._given.compare and not self._truth.is_pinned:
             self._truth.good, self._truth.others = passing, (failing,)
-        extra = 0
+        extra, guess = 0, None
+        guide = self._guide if self._guide and not self._given.metric and self._guide.covers(timeline) else None
+        shared: list[Run] = []  # made side by side, unasked
         while True:
+            shared = self._unless_collided(shared, timeline)
             try:
                 self._learn_outputs()
             except CancelledError:
                 return Finding("inconclusive", "budget", direction, timeline, window)
-            step = next_step(*self._state(timeline, direction, window))
+            problem, probes = self._state(timeline, direction, window)
+            step = next_step(replace(problem, guess=guess), probes)
             if isinstance(step, Conclusion):
                 finding = _finding(step, timeline, direction, window)
                 if owed := self._still_owed(finding):
@@ -270,6 +279,16 @@ class Oracle:
                 continue
             step = replace(step, likely_next=()) if timeline.is_costly else step
             try:
+                if guide and not problem.flaky and step.purpose == "narrow":
+                    span, runs = (first + step.low, first + step.high), runs_for_a_guess(problem, step.low, step.high)
+                    found, guide = guide.guess(self, timeline, span, direction, runs), None
+                    guess = found and (found[0] - first, found[1] - first)
+                    continue
+                if wider := self._on_spare_cores(step, problem, probes):
+                    shared += self._take_step(wider, timeline.candidates[first : last + 1], direction, is_shared=True)
+                    continue
+                if guide:  # it may lead elsewhere than to the middle
+                    step = replace(step, likely_next=tuple(at for at in step.likely_next if first + at in window))
                 if not timeline.load([first + at for at in (*step.positions, *step.likely_next)]):
                     self._take_step(step, timeline.candidates[first : last + 1], direction)
             except CancelledError:
@@ -372,11 +391,31 @@ class Oracle:
         )
         return list(finding.boundary) if _chance_if_alike(passing, failing) > _CHANCE else []
 
-    def _take_step(self, step: Ask, candidates: Sequence[Candidate], direction: Direction) -> None:
+    def _on_spare_cores(self, step: Ask, problem: Problem, probes: Sequence[Probe]) -> Ask | None:
+        """The two ends, and a confirmation, need all their runs whatever each shows."""
+        is_certain = step.purpose == "confirm" or not probes
+        if not (self._width and is_certain) or problem.flaky or problem.metric:
+            return None
+        wider = next_step(replace(problem, jobs=self._width(problem.run_cost)), probes)
+        return replace(wider, likely_next=()) if isinstance(wider, Ask) and len(wider.positions) > 1 else None
+
+    def _unless_collided(self, shared: list[Run], timeline: Timeline) -> list[Run]:
+        """Rule 5: after anything odd, those runs are void, and from then on runs are made one at a time."""
+        runs = [run for each in timeline.candidates for run in self.runs(each)] if shared else []
+        if not may_have_collided(shared, runs, self.verdict_of):
+            return shared
+        self._may_be_flaky |= disagree(runs, self.verdict_of)  # it may as well have been the bug that came and went
+        self._width = None
+        self._runs.forget(lambda run: run in shared)
+        return []
+
+    def _take_step(
+        self, step: Ask, candidates: Sequence[Candidate], direction: Direction, *, is_shared: bool = False
+    ) -> list[Run]:
         labels = tuple(candidate.label for candidate in candidates)
         self._notes.listener(Window(labels, step.low, step.high, step.steps_left))
         if step.purpose == "narrow" and self._find_twins([candidates[at] for at in step.positions], candidates):
-            return
+            return []
         before, after, host = candidates[step.low], candidates[step.high], None
         self._runner.focus(before, after, is_final=step.purpose == "confirm")
         if step.purpose == "confirm":  # where the failure was seen, so that a faulty host fails both sides
@@ -384,7 +423,8 @@ class Oracle:
                 run for run in self.runs(after if direction == "regression" else before) if run.observation.failures
             ]
             host = failed[0].observation.host if failed else None
-        self.observe([candidates[at] for at in step.positions], [candidates[at] for at in step.likely_next], host)
+        now, upcoming = ([candidates[at] for at in some] for some in (step.positions, step.likely_next))
+        return self._runs.add(now, upcoming, self._control, host, is_steady=not self.is_flaky, side_by_side=is_shared)
 
     def _find_twins(self, wanted: Sequence[Candidate], others: Sequence[Candidate]) -> bool:
         """A nightly with nothing new is taken to do as its twin did. That guides the search, and confirms nothing."""

@@ -112,6 +112,7 @@ class TrustedRuns:
         host: str | None,
         *,
         is_steady: bool,
+        side_by_side: bool = False,
     ) -> list[Run]:
         """One new run of each. `control` is said to pass."""
         self.forget_replaced(candidates)
@@ -123,7 +124,7 @@ class TrustedRuns:
         )
         # A hang would be run again alone, so with one job it is cheaper to be alone at once.
         alone = criterion.metric is not None or (seeks_hang and self._runner.jobs == 1)
-        terms = replace(self._terms, alone=alone, host=self._terms.host or host)
+        terms = replace(self._terms, alone=alone, side_by_side=side_by_side, host=self._terms.host or host)
         trusted, doubtful = [], []
         for run in self._runner.run(candidates, upcoming, terms):
             if run.observation.needs_solitude or self._fault(run):
@@ -152,19 +153,19 @@ class TrustedRuns:
         """These runs, and all that are stored."""
         self._runner.discard_stored()
         self._reuses = False
-        self._forget(lambda run: run.stored or is_stale(run))
+        self.forget(lambda run: run.stored or is_stale(run))
 
     def redo_setup(self, candidates: Sequence[Candidate]) -> None:
         """From now on `setup` is run afresh in each environment, and the runs of these so far do not count."""
         self._terms = replace(self._terms, setup_round=uuid.uuid4().hex)
-        self._forget(lambda run: run.candidate in candidates)
+        self.forget(lambda run: run.candidate in candidates)
 
     def keep_to(self, host: str | None, candidates: Sequence[Candidate] | None) -> None:
         """From now on runs are made there, or anywhere. Those of `candidates`, or of all, on other hosts are void."""
         self._terms = replace(self._terms, host=host)
-        self._forget(lambda run: run.observation.host != host and (candidates is None or run.candidate in candidates))
+        self.forget(lambda run: run.observation.host != host and (candidates is None or run.candidate in candidates))
 
-    def _forget(self, is_void: Callable[[Run], bool]) -> None:
+    def forget(self, is_void: Callable[[Run], bool]) -> None:
         for runs in self._runs.values():
             for run in [run for run in runs if is_void(run)]:
                 runs.remove(run)
@@ -195,7 +196,7 @@ class TrustedRuns:
         """Alike hosts still differ in speed. An executor leaves one only if it is lost, and its samples go with it."""
         if self.measured_on not in (None, host):
             self._notes.add(f"{self.measured_on} dropped out, so the measurements start again on {host}.")
-            self._forget(lambda run: run.observation.host == self.measured_on)
+            self.forget(lambda run: run.observation.host == self.measured_on)
         self.measured_on = host
 
     def _drop_short_timeouts(self, candidate: Candidate) -> None:
@@ -206,7 +207,7 @@ class TrustedRuns:
         if _HANG_FACTOR * self._passing_time > self._timeout:
             self._terms = replace(self._terms, time_limit=_LIMIT_FACTOR * self._passing_time)
             least = _HANG_FACTOR * self._passing_time
-            self._forget(lambda run: run.observation.timed_out and run.observation.seconds < least)
+            self.forget(lambda run: run.observation.timed_out and run.observation.seconds < least)
 
     def _fault(self, run: Run) -> MachineFault | None:
         return None if self._criterion().is_expected(run.observation) else run.observation.suspicion
@@ -257,11 +258,11 @@ class TrustedRuns:
         if control and self._accept(self._again(control, here)).observation.outcome == "passed":
             self._notes.add(f"The failure shows on {here} and not on {passed_on[0]}, so only {here} is used.")
             self._terms = replace(self._terms, host=here)
-            self._forget(lambda each: each.observation.host != here)
+            self.forget(lambda each: each.observation.host != here)
         else:
             self._notes.add(f"Builds that pass elsewhere fail on {here}, so it is left out and its runs do not count.")
             self._terms = replace(self._terms, faulty_hosts=self._terms.faulty_hosts | {here})
-            self._forget(lambda each: each.observation.host == here)
+            self.forget(lambda each: each.observation.host == here)
 
     def _again(self, candidate: Candidate, host: str | None = None) -> Run:
         (run,) = self._runner.run([candidate], (), replace(self._terms, alone=True, host=self._terms.host or host))

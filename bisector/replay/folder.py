@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 
@@ -29,9 +30,12 @@ class Replay:
         self.hashes = write_repository(repository, base, list(self._nights.values()))
 
     def wheel(self, day: date) -> Archive:
+        return self.source.remake(version_of(day), self.hashes.nightly[day], self.files(day))
+
+    def files(self, day: date) -> Mapping[str, str | None]:
+        """Those in which that night's wheel differs from the real one."""
         touched = {**self._backdated, **self._nights[day].files}
-        python = {path: text for path, text in touched.items() if path.startswith("torch/") and path.endswith(".py")}
-        return self.source.remake(version_of(day), self.hashes.nightly[day], python)
+        return {path: text for path, text in touched.items() if path.startswith("torch/") and path.endswith(".py")}
 
     def planted(self) -> dict[str, object]:
         """The answer that a bisection should reach, as JSON."""

@@ -19,6 +19,7 @@ from bisector.runner.runtimes import Runtime
 from bisector.runner.runtimes.apptainer import ApptainerRuntime, find_apptainer
 from bisector.runner.runtimes.local import LocalRuntime
 from bisector.store import Database, Facts
+from bisector.store.retention import forget_old_runs
 
 
 class Home:
@@ -49,6 +50,8 @@ class Home:
         with self._open:
             if error_type is None and self.pruner.has_grown:
                 self._enforce_limit()
+            if error_type is None:
+                forget_old_runs(self.database, self.settings.state_dir)
 
     def note(self, text: str) -> None:
         self.listener(Note(text))
@@ -96,11 +99,12 @@ class Home:
         )
 
     def _enforce_limit(self) -> None:
-        used = self.pruner.make_room(0)
+        used = self.pruner.enforce_limit()
         if used > self.pruner.limit:
             self.note(
                 f"The cache holds {format_size(used)}, over its limit of {format_size(self.pruner.limit)}: the rest is "
-                "in use, at a boundary or last known good. `bisect cache prune --all` removes those too."
+                "in use, kept for the nightly check, or was downloaded by repros. Raise --cache-size, or run "
+                "`bisect cache prune --all`."
             )
 
 

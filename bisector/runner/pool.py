@@ -52,8 +52,9 @@ class Gate:
 
 
 class WorkerPool:
-    def __init__(self, jobs: int = 1) -> None:
+    def __init__(self, jobs: int = 1, *, may_use_spare_cores: bool = False) -> None:
         self.jobs = jobs
+        self.may_use_spare_cores = may_use_spare_cores
         self.gate = Gate()
         self.stop = Cancel()  # ends all work, for good
         self._slots = threading.Semaphore(jobs)

@@ -1,6 +1,7 @@
 """Fetch and install the builds that a search may want next, without slowing the ones it wants now."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
@@ -38,8 +39,14 @@ class _Prefetch:
 
 class Prefetcher:
     def __init__(
-        self, pool: WorkerPool, executor: Executor, make_request: Callable[[Candidate, Cancel, ExitStack], RunRequest]
+        self,
+        pool: WorkerPool,
+        executor: Executor,
+        make_request: Callable[[Candidate, Cancel, ExitStack], RunRequest],
+        took: Callable[[float], None],
     ) -> None:
+        """`took` is told the seconds of each download and unpacking, less the waits for other builds."""
+        self._took = took
         self._pool = pool
         self._executor = executor
         self._make_request = make_request
@@ -82,11 +89,19 @@ class Prefetcher:
         with quiet, readiness.tracked(), ExitStack() as leases:
             _wait_for([each.fetched for each in ahead], cancel)
             with self._pool.gate.enter(cancel):
+                started = time.monotonic()
                 request = self._make_request(candidate, cancel, leases)
+                fetching = time.monotonic() - started
             readiness.fetched.set()
             _wait_for([each.unpacked for each in ahead], cancel)
+
+            def unpacked() -> None:
+                self._took(fetching + time.monotonic() - started)
+                readiness.unpacked.set()
+
             with self._pool.gate.enter(cancel):
-                self._executor.prepare(request, cancel, readiness.unpacked.set)
+                started = time.monotonic()
+                self._executor.prepare(request, cancel, unpacked)
 
 
 def _wait_for(events: list[threading.Event], cancel: Cancel) -> None:

@@ -54,7 +54,7 @@ def open_resources(
             executor = SlurmExecutor(settings.slurm, home)
         else:
             executor = LocalExecutor.in_home(home)
-        pool = WorkerPool(jobs or executor.slots or 1)
+        pool = WorkerPool(jobs or executor.slots or 1, may_use_spare_cores=not (jobs or executor.is_cluster))
         stack.callback(pool.close)
         yield Resources(home, executor, pool, Torch(settings, home.http, home.wheels, home.note))
 

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 
 from bisector.envs.environments import Environments
@@ -91,10 +91,10 @@ class ReproRunner:
         self._listener = listener
         self._cancel = cancel
         self._may_prefetch = may_prefetch
-        self._prefetcher = Prefetcher(pool, executor, requests.make)
+        self._install_times: list[float] = []
+        self._prefetcher = Prefetcher(pool, executor, requests.make, self._install_times.append)
         self._describing: dict[Candidate, tuple[Future[str | None], Cancel]] = {}
         self._held = ExitStack()
-        self._install_times: list[float] = []
 
     def close(self) -> None:
         self._prefetcher.keep_only([])
@@ -139,7 +139,8 @@ class ReproRunner:
         return None
 
     def install_cost(self, candidate: Candidate) -> float:
-        return 0.0 if self._is_installed(candidate) else statistics.fmean(self._install_times or [_USUAL_INSTALL])
+        # Not the mean: the first install also brings what all builds share.
+        return 0.0 if self._is_installed(candidate) else statistics.median_low(self._install_times or [_USUAL_INSTALL])
 
     def focus(self, before: Candidate, after: Candidate, *, is_final: bool) -> None:
         with self._held:
@@ -166,7 +167,10 @@ class ReproRunner:
         readiness = [self._prefetcher.readiness_of(candidate) for candidate in candidates]
         batch = Cancel()
         with self._cancel.waking(batch.set):
-            work = [partial(self._run_one, *each, terms, batch) for each in zip(candidates, readiness, strict=True)]
+            work = [
+                partial(self._run_one, candidate, readiness[at], readiness[:at], terms, batch)
+                for at, candidate in enumerate(candidates)
+            ]
             futures = [self._pool.start(each, batch) for each in work]
             self._prefetcher.start(ahead, readiness)
             try:
@@ -178,8 +182,12 @@ class ReproRunner:
         for future in ended:
             future.result()
 
-    def _run_one(self, candidate: Candidate, readiness: Readiness, terms: Terms, cancel: Cancel) -> Run:
-        with readiness.tracked(), self._pool.slot(cancel):
+    def _run_one(
+        self, candidate: Candidate, readiness: Readiness, earlier: Sequence[Readiness], terms: Terms, cancel: Cancel
+    ) -> Run:
+        with readiness.tracked(), nullcontext() if terms.side_by_side else self._pool.slot(cancel):
+            for each in earlier if terms.side_by_side else ():  # one download at a time lets the first run start sooner
+                each.fetched.wait()
             self._listener(Step(candidate.label, "preparing" if self._is_installed(candidate) else "installing"))
             try:
                 self._prefetcher.finish(candidate, cancel)

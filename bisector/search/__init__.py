@@ -6,11 +6,22 @@ from typing import Protocol
 from bisector.search import steady
 from bisector.search.ends import check_ends
 from bisector.search.evidence import Evidence
+from bisector.search.guesses import runs_for_a_guess
 from bisector.search.metric import MetricSearch
 from bisector.search.problem import Ask, Conclusion, MetricGoal, Probe, Problem
 from bisector.search.reduction import reduce
 
-__all__ = ["Ask", "Conclusion", "MetricGoal", "Probe", "Problem", "best_so_far", "next_step", "reduce"]
+__all__ = [
+    "Ask",
+    "Conclusion",
+    "MetricGoal",
+    "Probe",
+    "Problem",
+    "best_so_far",
+    "next_step",
+    "reduce",
+    "runs_for_a_guess",
+]
 
 
 def next_step(problem: Problem, runs: Sequence[Probe]) -> Ask | Conclusion:

@@ -52,7 +52,7 @@ class MetricSearch:
         terrain = self.samples.terrain
         cuts = terrain.splits(*self.window)
         ahead = list(self.ends) if self.purpose == "end" else []
-        ahead += cuts + terrain.following_splits(*self.window, cuts)
+        ahead += cuts
         likely_next = tuple(other for other in ahead if other != position and other not in self.samples.values)
         end_runs_left = max(2 * FEWEST_END_PAIRS - sum(map(len, self.ends.values())), 0)
         runs_left = end_runs_left + 3 * terrain.halvings(*self.window) + 2 * FEWEST_CONFIRMING_PAIRS

@@ -29,6 +29,7 @@ class Problem:
     excluded: frozenset[int] = frozenset()  # known to be untestable without a run
     run_cost: float = 1.0
     install_costs: Mapping[int, float] = field(default_factory=dict, hash=False)  # on top of a run; absent: none
+    guess: tuple[int, int] | None = None  # where the change may lie: these two are run before the window is halved
 
     def sides(self, low: int, high: int) -> tuple[int, int]:
         """The passing and the failing side of a boundary."""

@@ -43,11 +43,6 @@ class Terrain:
             shares[max(with_room, key=lambda index: weights[index] / (shares[index] + 1))] += 1
         return [cut for gap, share in zip(gaps, shares, strict=True) if share for cut in self._cut(gap, share)]
 
-    def following_splits(self, low: int, high: int, cuts: Sequence[int]) -> list[int]:
-        """The next cut for each way in which the present ones can turn out, the widest part first."""
-        parts = sorted(pairwise([low, *sorted(cuts), high]), key=lambda part: part[0] - part[1])
-        return [cut for part in parts for cut in self.splits(*part)]
-
     def _cut(self, gap: Sequence[int], count: int) -> list[int]:
         """Cut into `count + 1` parts. A cut moves to a cheaper position if the worst case needs no more rounds."""
         total = len(gap) + 1

@@ -1,6 +1,7 @@
 """Binary search, for a repro that has given the same verdict each time on each position."""
 
 from bisector.search.evidence import Evidence, in_turn
+from bisector.search.guesses import guessed_positions
 from bisector.search.problem import Ask, Conclusion
 
 REPEATABLE = 4  # runs that agree before a result out of order counts as a second change, not as flakiness
@@ -12,9 +13,11 @@ def next_step(evidence: Evidence) -> Ask | Conclusion:
     confirmation = problem.confirm_passing + problem.confirm_failing
     if repeats := _repeats_due(evidence, low, high):
         return evidence.ask(repeats, "narrow", window, terrain.halvings(low, high) + confirmation)
+    if guessed := guessed_positions(evidence, low, high):
+        return evidence.ask(guessed, "narrow", window, confirmation, guessed)
     if cuts := terrain.splits(low, high, max(problem.jobs, 1)):
         runs_after = max(terrain.halvings(low, high) - len(cuts), 0) + confirmation
-        return evidence.ask(cuts, "narrow", window, runs_after, terrain.following_splits(low, high, cuts))
+        return evidence.ask(cuts, "narrow", window, runs_after)
     if retries := evidence.retries(low, high):
         return evidence.ask(retries, "narrow", window, confirmation)
     if due := evidence.confirmations_due(low, high):

@@ -206,7 +206,9 @@ def test_the_cache_keeps_to_its_limit_and_counts_uvs_files(world, repro):
         if file.is_file() and not file.is_symlink()
     }
     assert sum(blocks.values()) <= shown["bytes"] <= 8 * 2**20
-    assert sorted(each["wheel"].split("-")[1] for each in shown["builds"] if each["kept_for"]) == list(ANSWER)
-    listed = world.bisect("builds", f"{day(3)}..{day(6)}", "--json").json["builds"]
-    assert [each["cached"] for each in listed] == [True, True, False, False]
+    assert sorted(each["wheel"].split("-")[1] for each in shown["builds"][-2:]) == list(ANSWER)
+    listed = world.bisect("builds", f"{day(1)}..{day(6)}", "--json").json["builds"]
+    assert {each["version"] for each in listed if each["cached"]} == {
+        each["wheel"].split("-")[1] for each in shown["builds"]
+    }
     assert world.bisect("cache", "prune", "--all", "--json").json["bytes"] < 300_000

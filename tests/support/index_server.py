@@ -17,11 +17,12 @@ class IndexServer:
         self.fault = lambda filename, body: None
         self.second_host_refuses = False
         self.stalls_listing = False
+        self.has_ranges = True
         self.closing = threading.Event()
 
     @property
     def downloads(self):
-        return [unquote(path).rpartition("/")[2] for method, path, _ in self.requests if _is_download(method, path)]
+        return [unquote(request[1]).rpartition("/")[2] for request in self.requests if _is_download(*request)]
 
     def page(self, variant, project):
         wheels = sorted(self.folder.glob(f"{project.replace('-', '_')}-*.whl"))
@@ -34,8 +35,9 @@ class IndexServer:
         return "\n".join(links).encode()
 
 
-def _is_download(method, path):
-    return method == "GET" and path.endswith(".whl")
+def _is_download(method, path, wanted):
+    """Of a whole wheel, or of all the rest of one."""
+    return method == "GET" and path.endswith(".whl") and (wanted or "-").endswith("-")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -63,13 +65,14 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(fault)
         body = fault if isinstance(fault, bytes) else body
         headers = {"ETag": f'"{hashlib.md5(body).hexdigest()}-2"'}
-        start = re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", ""))
+        start = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")) if index.has_ranges else None
         status = 200
         if start and self.headers.get("If-Range", headers["ETag"]) == headers["ETag"]:
             if int(start[1]) >= len(body):
                 return self._reply(416)
-            headers["Content-Range"] = f"bytes {start[1]}-{len(body) - 1}/{len(body)}"
-            status, body = 206, body[int(start[1]) :]
+            last = int(start[2] or len(body) - 1)
+            headers["Content-Range"] = f"bytes {start[1]}-{last}/{len(body)}"
+            status, body = 206, body[int(start[1]) : last + 1]
         self._reply(status, body, headers, len(body) // 2 if fault in ("cut", "stall") else None)
         return index.closing.wait() if fault == "stall" else None
 

@@ -108,6 +108,13 @@ class World:
         path.write_text(yaml.safe_dump(keys))
         return path
 
+    def enter(self, monkeypatch):
+        """For `bisector.run` in the test's own process."""
+        for name in set(os.environ) - set(self.variables):
+            monkeypatch.delenv(name)
+        for name, value in self.variables.items():
+            monkeypatch.setenv(name, value)
+
     def start(self, *arguments, **variables):
         process = subprocess.Popen(
             [*self.command, *map(str, arguments)],

@@ -1,0 +1,19 @@
+"""Runs that share the machine although nobody asked for that. They count only while they show nothing odd."""
+
+from collections.abc import Callable, Sequence
+
+from bisector.model.observation import Run, Verdict
+
+Width = Callable[[float], int]  # how many runs of so many seconds the machine has room for just now
+
+
+def may_have_collided(shared: Sequence[Run], runs: Sequence[Run], verdict_of: Callable[[Run], Verdict]) -> bool:
+    """Two runs can meet at a port or a file. If the bad end's did, its failure is not the one that others show."""
+    has_other_failure = any(verdict_of(run) == "other_failure" for run in runs)
+    return has_other_failure or disagree(runs, verdict_of) or any(verdict_of(run) == "unusable" for run in shared)
+
+
+def disagree(runs: Sequence[Run], verdict_of: Callable[[Run], Verdict]) -> bool:
+    """Whether one candidate has both passed and failed."""
+    seen = {(run.candidate, verdict_of(run)) for run in runs}
+    return any(verdict == "pass" and (candidate, "fail") in seen for candidate, verdict in seen)
