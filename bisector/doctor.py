@@ -8,21 +8,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from bisector.flow import Bisection, Options, look_up
 from bisector.index.catalog import Nightlies
 from bisector.index.indexes import Index, PackageIndex
 from bisector.index.names import ANY_VARIANT
 from bisector.machine import detect_accelerators
+from bisector.model.build import BuildSpec, Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.errors import BisectError, MachineError
+from bisector.model.events import Notes
 from bisector.model.redaction import without_credentials
 from bisector.model.units import format_size
 from bisector.projects.torch import Torch
-from bisector.projects.torch.history import KNOWN_PYTHONS, KNOWN_VARIANTS
-from bisector.projects.torch.variants import why_no_current_nightly, why_unsuitable
+from bisector.projects.torch.history import KNOWN_PYTHONS
+from bisector.projects.torch.variants import current_variants, why_no_current_nightly, why_unsuitable
+from bisector.repro import load_repro
+from bisector.runner.agent import collective
 from bisector.runner.home import Home
 from bisector.runner.launch import Job, Launcher
+from bisector.runner.resources import Resources
 from bisector.runner.runtimes import Confinement
 from bisector.runner.runtimes.local import OWN_PYTHON
+from bisector.store.file_systems import shared_file_system
+from bisector.timelines.ends import find_one
 
 _ROOM_FOR_A_BISECTION = 15 * 2**30  # of releases with their CUDA libraries
 
@@ -60,6 +68,25 @@ def check_machine(home: Home) -> list[Diagnostic]:
     return results
 
 
+def check_run(resources: Resources, spec: BuildSpec, nnodes: int) -> Diagnostic:
+    """Install a build, and run an all-reduce as any repro is run: on every GPU, or else on two CPU ranks."""
+    gpus = len(resources.executor.accelerators.gpus) // (1 if resources.executor.is_cluster else nnodes)
+    keys = {"nproc": gpus or 2, "nnodes": nnodes, "device": "cuda" if gpus else "cpu", "timeout": 180}
+    repro, notes = load_repro(collective.__file__, keys), Notes(resources.home.listener)
+    try:
+        build, finder = look_up(resources, repro, notes, lambda finder: find_one(finder, spec), "try")
+        with Bisection(resources, repro, Options(fresh=True), finder, [build]) as bisection:
+            (run,) = bisection.oracle.observe([Candidate(build)])
+            trouble = run.observation.outcome != "passed" and bisection.oracle.criterion.detail(run.observation)
+    except MachineError as error:
+        return Diagnostic("real run", "failed", str(error))
+    ranks = f"{nnodes * gpus} GPU{'s' * (nnodes * gpus > 1)}" if gpus else f"{2 * nnodes} CPU ranks"
+    what = f"an all-reduce over {ranks} with {build.version}, in the {resources.executor.runtime_name} runtime"
+    if run.observation.outcome != "passed":
+        return Diagnostic("real run", "failed", f"{what}: {trouble}")
+    return Diagnostic("real run", "ok", what)
+
+
 def _runtime(home: Home) -> Answer:
     runtime = home.open_runtime()
     pythons = [python for python in KNOWN_PYTHONS if runtime.has_python(python)]
@@ -75,14 +102,16 @@ def _runtime(home: Home) -> Answer:
 def _gpus(nightlies: Nightlies) -> Answer:
     found = detect_accelerators()
     if found.trouble:
-        return "failed", f"{found.trouble}. Only repros with `device: cpu` can run until that is mended."
+        return "failed", f"{found.trouble}. Only repros with `device: cpu` can run until that is fixed."
     if not found.gpus:
         return "warning", "None is visible: repros run on the CPU, and those with `device: cuda` cannot run."
-    suitable = [variant for variant in KNOWN_VARIANTS if why_unsuitable(variant, found) is None]
+    suitable = []
     with suppress(MachineError):  # the check of the index tells of that
         if reason := why_no_current_nightly(nightlies, found):
             return "warning", f"{len(found.gpus)} x {found.identity}. {reason}"
-    return "ok", f"{len(found.gpus)} x {found.identity}; suits {', '.join(suitable) or 'no known variant'}"
+        suitable = [each for each in current_variants(nightlies, found) if why_unsuitable(each, found) is None]
+    current = f"; current nightlies that suit: {', '.join(suitable)}" if suitable else ""
+    return "ok", f"{len(found.gpus)} x {found.identity}{current}"
 
 
 def _disk(home: Home) -> Answer:
@@ -95,6 +124,11 @@ def _disk(home: Home) -> Answer:
 
 def _database(home: Home) -> Answer:
     home.database.verify()
+    if (mount := shared_file_system(home.database.path)) and mount.local_locks:
+        return "warning", (
+            f"{home.database.path} is on {mount.kind} mounted with {mount.local_locks}, so other machines do not see "
+            "its locks. Run bisect on one machine only, or give each its own --home."
+        )
     return "ok", str(home.database.path)
 
 
@@ -118,7 +152,7 @@ def _repository(source: str) -> Answer:
     if shutil.which("git") is None:
         return "warning", "git is not installed, so causes are narrowed to files, not commits."
     if source.startswith("/") and not Path(source).is_dir():
-        return "warning", f"{source} does not exist. Mend --pytorch-repo."
+        return "warning", f"{source} does not exist. Correct --pytorch-repo."
     return "ok", f"{without_credentials(source)} (asked only when a boundary is found)"
 
 

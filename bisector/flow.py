@@ -19,6 +19,7 @@ from bisector.model.result import BuildRef, Direction, Level, MachineInfo, Newes
 from bisector.model.settings import Settings
 from bisector.oracle import Confirmation, Criterion, Finding, Oracle, bisect
 from bisector.oracle.truth import Compare
+from bisector.projects.torch.dynamo import advice_on_dynamo
 from bisector.report.text import first_few
 from bisector.repro import Repro
 from bisector.results.builder import ResultBuilder
@@ -388,6 +389,10 @@ class Bisection:
         for run in () if finding.span else (run for end in finding.ends for run in self.oracle.runs(end)[-1:]):
             if advice := advice_on_what_is_missing(repro, run.observation, in_container=in_container):
                 self._notes.keep([advice])
+        for run in self.oracle.all_runs():
+            if advice := advice_on_dynamo(run.candidate.build, run.observation):
+                self._notes.keep([advice])
+                break
         if finding.boundary:
             self._home.pruner.keep_boundary(f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
 

@@ -25,11 +25,6 @@ _AVAILABLE = {
 }
 
 
-def pytest_configure(config):
-    for name in ("apptainer", "podman"):
-        config.addinivalue_line("markers", f"{name}: needs that program")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

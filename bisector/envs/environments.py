@@ -20,6 +20,7 @@ from bisector.envs.lock import (
     with_extras,
 )
 from bisector.envs.resolver import Resolver
+from bisector.envs.uv import takes_rocm
 from bisector.index.catalog import Target
 from bisector.index.contents import WheelFacts, WheelFiles
 from bisector.index.indexes import Index
@@ -163,13 +164,16 @@ class Environments:
         # Whatever asks for these names, they never come from the package index.
         forced = {**dict(candidate.pins), **dict.fromkeys(["torch", build.package, *companions])}
         own_source = index.dependency_source((torch or build).variant)
-        is_folder = bool(own_source) and "://" not in own_source[0]
+        sources = [own_source] if own_source and "://" not in own_source[0] else [(), own_source]
+        if takes_rocm(map(str, wanted), own_source):  # only torch itself may ask for that
+            of_torch = torch and torch.wheel and self._wheels.facts(torch.wheel)
+            sources = [own_source if of_torch and takes_rocm(of_torch.requires, own_source) else ()]
         # The needs are a help and no law: where they conflict with what is asked for, they give way.
         own_needs = self._needs(torch)
         attempts = [
             (needs, more)
             for needs in ((*own_needs, *self._spec.window_needs), own_needs, ("numpy",) if torch else (), ())
-            for more in ([own_source] if is_folder else [(), own_source])
+            for more in sources
         ]
         problems, held = [], self._held_versions(wanted)
         settled = held.keys() & {name for name, first, _ in self._spec.held if first}

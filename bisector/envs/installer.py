@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bisector.envs.lock import Lock
 from bisector.envs.pruning import LOCK_FILE, Pruner
-from bisector.envs.uv import Uv, index_options, install_command
+from bisector.envs.uv import Uv, index_options, install_command, takes_rocm
 from bisector.envs.venv import Venv, changed_files, seal
 from bisector.envs.workspace import Workspace
 from bisector.index.contents import is_intact
@@ -131,7 +131,8 @@ class Dependencies:
             return
         with self._workspace.folder() as folder, file_lock(self._layout.lock_file("uv"), cancel, shared=True):
             (folder / LOCK_FILE).write_text(index_options(lock.more_sources) + "\n".join(pins))
-            arguments = install_command(prefix or folder / "unused", lock.interpreter)
+            with_rocm = takes_rocm(lock.pins, lock.more_sources)
+            arguments = install_command(prefix or folder / "unused", lock.interpreter, with_rocm=with_rocm)
             # uv would keep what it once built from a folder.
             arguments += [f"--refresh-package={line.split()[0]}" for line in pins if "@ file:" in line]
             arguments += ["--requirements", str(folder / LOCK_FILE)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from bisector.envs.interpreter import Interpreter
 from bisector.envs.lock import pin_line, read_lock
-from bisector.envs.uv import Uv, index_options, target_options
+from bisector.envs.uv import Uv, index_options, takes_rocm, target_options
 from bisector.envs.workspace import Workspace
 from bisector.index import pip_config
 from bisector.index.wheel_cache import CacheLayout
@@ -72,7 +72,7 @@ class Resolver:
             arguments = [
                 *("pip", "compile", (folder / "wanted.in").as_posix(), "--output-file", str(folder / "lock.txt")),
                 *("--override", (folder / "overrides.txt").as_uri(), "--no-header", "--no-annotate", "--quiet"),
-                *target_options(interpreter),
+                *target_options(interpreter, with_rocm=takes_rocm(wanted, more_sources)),
             ]
             self._uv.run(arguments, self._layout.shared_uv, cancel)
             return read_lock((folder / "lock.txt").read_text())

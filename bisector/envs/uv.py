@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +31,7 @@ _NETWORK_TROUBLE = re.compile(
     re.IGNORECASE,
 )
 _LOCAL_TROUBLE = re.compile(r"Permission denied|Read-only file system|Too many open files|Input/output error")
+ROCM_SDK = re.compile(r"rocm(?![\w.-])", re.IGNORECASE)  # at the start of a requirement
 _MANYLINUX_LEVELS = (40, 39, 38, 37, 36, 35, 34, 33, 32, 31, 28, 17)  # those that uv can be asked for
 
 
@@ -86,14 +87,22 @@ def index_options(more: Sequence[str] = ()) -> str:
     return "".join(line + "\n" for line in lines)
 
 
-def install_command(prefix: Path, interpreter: Interpreter) -> list[str]:
+def install_command(prefix: Path, interpreter: Interpreter, *, with_rocm: bool = False) -> list[str]:
     options = ["--no-deps", "--link-mode=hardlink", "--quiet", "--prefix", str(prefix)]
-    return ["pip", "install", *options, *target_options(interpreter)]
+    return ["pip", "install", *options, *target_options(interpreter, with_rocm=with_rocm)]
 
 
-def target_options(interpreter: Interpreter) -> list[str]:
-    """Aim uv at an interpreter. For a container's, nothing may be built: that would run package code here."""
-    common = ["--index-strategy", "unsafe-best-match"]
+def takes_rocm(lines: Iterable[str], more_sources: Sequence[str]) -> bool:
+    """Whether ROCm's SDK is to come from a variant's own index."""
+    return any(re.search(r"/rocm[\d.]+$", source) for source in more_sources) and any(map(ROCM_SDK.match, lines))
+
+
+def target_options(interpreter: Interpreter, *, with_rocm: bool = False) -> list[str]:
+    """Aim uv at an interpreter. For a container's, nothing may be built: that would run package code here.
+
+    ROCm's SDK is an sdist by design, and its names on the package index are strangers', so torch's comes first.
+    """
+    common = ["--index-strategy", *(["first-index", "--no-binary", "rocm"] if with_rocm else ["unsafe-best-match"])]
     if interpreter.image is None:
         return [*common, "--python", interpreter.path, "--only-binary", "numpy"]
     return [

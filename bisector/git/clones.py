@@ -20,8 +20,6 @@ _SETTINGS = {
     "maintenance.auto": "false",
     "fetch.negotiationAlgorithm": "noop",
     "protocol.version": "2",  # lets any commit or file be asked for by its hash
-    "http.lowSpeedLimit": "1",
-    "http.lowSpeedTime": "20",
 }
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none")
 

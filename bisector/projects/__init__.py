@@ -46,6 +46,9 @@ class Project(Protocol):
 
     def index_of(self, build: Build) -> Index: ...
 
+    def order_variants(self, offered: Sequence[str], named: Sequence[str]) -> list[str]:
+        """For a run on GPUs, the best first. `named` are those in the versions that the user gave."""
+
     def branch_cut(self, series: tuple[int, int]) -> tuple[dt.date, dt.date] | None:
         """Two days that enclose the one on which this series' release branch left main, if that is known."""
 

@@ -97,7 +97,7 @@ class Repro:
 
     @property
     def nnodes(self) -> int:
-        return max(stage.nnodes for stage in self.stages)
+        return max((stage.nnodes for stage in self.stages), default=1)
 
     def call(self, verb: str, options: str) -> str:
         """A line that runs this repro with `bisect`, for advice."""

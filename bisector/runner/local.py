@@ -162,7 +162,7 @@ class LocalExecutor:
     def _check_gpus(self, request: RunRequest, gpus: Accelerators, cancel: Cancel) -> None:
         for lock in request.locks if gpus.gpus else ():
             if lock.torch and (lock.key, gpus) not in self._ran_a_kernel:
-                self._warmup(lock).check_gpus(gpus, cancel)
+                self._warmup(lock).check_gpus(gpus, request.repro.env, cancel)
                 self._ran_a_kernel.add((lock.key, gpus))
 
     @contextmanager

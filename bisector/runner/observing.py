@@ -13,8 +13,8 @@ from bisector.runner.warmup import NotReadyError
 
 _NO_GPU = MachineFault(
     id="gpu_check",
-    advice="A tiny kernel failed on the GPUs inside the sandbox. Check nvidia-smi and the engine's GPU support, or "
-    "choose another --variant.",
+    advice="A tiny job failed on the GPUs inside the sandbox. Check nvidia-smi and the engine's GPU support, or "
+    "choose another --variant. NCCL's settings go under `env`.",
 )
 _WANTS_CUDA = MachineFault(
     id="wants_cuda",

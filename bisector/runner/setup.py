@@ -59,7 +59,7 @@ def layer_of(request: RunRequest, base: Venv) -> Layer | None:
     return Layer(root, Venv(root / "venv", base.interpreter))
 
 
-def network_access(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+def network_access(folder: Path, *, with_pip: bool = True) -> tuple[dict[str, str], dict[str, str]]:
     """Plain and secret variables that reach the network as this machine does. A CA bundle is copied to `folder`."""
     plain = {}
     bundle = pip_config.ca_bundle()
@@ -67,10 +67,11 @@ def network_access(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
         (folder / "ca.pem").write_bytes(Path(bundle).read_bytes())
         plain = dict.fromkeys(_CA_VARIABLES, str(folder / "ca.pem"))
     routes = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
-    routes["PIP_INDEX_URL"] = pip_config.index_url()
-    routes["PIP_EXTRA_INDEX_URL"] = " ".join(url for url in pip_config.extra_index_urls() if url.startswith("http"))
-    routes["PIP_FIND_LINKS"] = " ".join(pip_config.find_links())
-    routes["PIP_NO_INDEX"] = str(int(pip_config.no_index()))
+    if with_pip:
+        routes["PIP_INDEX_URL"] = pip_config.index_url()
+        routes["PIP_EXTRA_INDEX_URL"] = " ".join(url for url in pip_config.extra_index_urls() if url.startswith("http"))
+        routes["PIP_FIND_LINKS"] = " ".join(pip_config.find_links())
+        routes["PIP_NO_INDEX"] = str(int(pip_config.no_index()))
     secret = {name: value for name, value in routes.items() if "@" in value}
     return plain | {name: value for name, value in routes.items() if name not in secret}, secret
 

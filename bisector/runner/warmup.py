@@ -1,8 +1,9 @@
 """Give an environment its bytecode before a time limit counts, and check that it imports its own build."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from bisector.envs.bytecode import BytecodePool
@@ -71,10 +72,13 @@ class Warmup:
     def link_overlay(self, site: Path, repro_name: str) -> None:
         self._pool.link(site, self._wanted(repro_name))
 
-    def check_gpus(self, gpus: Accelerators, cancel: Cancel) -> None:
-        finished = self._run(cancel, gpus=gpus)
+    def check_gpus(self, gpus: Accelerators, env: Mapping[str, str], cancel: Cancel) -> None:
+        """Of the repro's `env`, it takes what a machine may need for NCCL to work at all."""
+        nccl = {"NCCL_SOCKET_IFNAME": "lo"} | {name: value for name, value in env.items() if name.startswith("NCCL_")}
+        finished = self._run(cancel, gpus=gpus, variables=nccl)
         if finished.output.exit_code != 0:
-            raise NotReadyError("it cannot run a kernel on the GPUs", finished.output, lasting=False)
+            what = "a kernel and an all-reduce" if len(gpus.gpus) > 1 else "a kernel"
+            raise NotReadyError(f"it cannot run {what} on the GPUs", finished.output, lasting=False)
 
     def collect_env(self, gpus: Accelerators, cancel: Cancel) -> str | None:
         job = self._job(
@@ -107,7 +111,13 @@ class Warmup:
             self._pool.link(self._venv.site, lacking)
 
     def _run(
-        self, cancel: Cancel, *, check: bool = False, to_compile: Sequence[str] = (), gpus: Accelerators | None = None
+        self,
+        cancel: Cancel,
+        *,
+        check: bool = False,
+        to_compile: Sequence[str] = (),
+        gpus: Accelerators | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> Finished:
         gpus = gpus or Accelerators()
         request = {
@@ -119,7 +129,7 @@ class Warmup:
             (folder / "request.json").write_text(json.dumps(request))
             arguments = [str(self._launcher.agent / "warm.py"), str(folder / "request.json"), str(folder)]
             job = self._job(arguments, folder, Confinement((self._venv.root,), (folder,), gpus=gpus))
-            finished = self._launcher.run(job, cancel)
+            finished = self._launcher.run(replace(job, variables={**job.variables, **(variables or {})}), cancel)
             if finished.output.exit_code == 0:  # else its bytecode may be half written
                 self._pool.take(folder)
             return finished

@@ -17,6 +17,7 @@ from bisector.model.build import Build, BuildSpec
 from bisector.model.errors import MachineError, UnreachableError, UsageError
 from bisector.model.events import Notes
 from bisector.projects import Project
+from bisector.projects.torch.dynamo import USES_DYNAMO, has_dynamo
 from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.projects.torch.variants import why_no_current_nightly
 from bisector.repro import Repro
@@ -36,6 +37,15 @@ class NoSuchBuildError(MachineError):
     """The index has no build under this name that can run here."""
 
 
+class NoBuildForGpusError(NoSuchBuildError):
+    def __init__(self, build: str, reason: str) -> None:
+        super().__init__(
+            f"{build} has no wheel that suits these GPUs: {reason}. Update the driver, choose an older build, or pass "
+            "--device cpu."
+        )
+        self.reason = reason
+
+
 @dataclass(frozen=True)
 class End:
     spec: BuildSpec  # not `latest`
@@ -51,11 +61,12 @@ class Finder:
         self, project: Project, executor: Executor, repro: Repro, device: Device, notes: Notes, purpose: Purpose
     ) -> None:
         self.project = project
-        self.targets = Targets(repro, executor, device)
+        self.targets = Targets(project, repro, executor, device)
         self.notes = notes
         self._executor = executor
         self._repro = repro
         self._purpose = purpose
+        self._compiles = project.name == "torch" and any(map(USES_DYNAMO.search, repro.files.values()))
         self._guessed: dict[End, list[Target]] = {}
 
     def target_of(self, build: Build) -> Target:
@@ -113,11 +124,11 @@ class Finder:
                 if builds is None or not self.targets.is_obtainable(target.python):
                     continue
                 moved = [end for build, end in zip(builds, ends, strict=True) if build.date != end.spec.date]
-                if not moved:
+                if not moved and not self._lacks_dynamo(builds):
                     return builds
                 fallback = fallback or builds
                 # Go on only if another Python has the very day.
-                if not any(end.spec.date in self.project.nightlies.dates(target.variant) for end in moved):
+                if moved and not any(end.spec.date in self.project.nightlies.dates(target.variant) for end in moved):
                     break
         return fallback
 
@@ -143,6 +154,9 @@ class Finder:
             yield
         except UnreachableError as error:
             raise UnreachableError(f"{error} {self.remedy(nightly=nightly)}") from None
+
+    def _lacks_dynamo(self, builds: Sequence[Build]) -> bool:
+        return self._compiles and not all(map(has_dynamo, builds))
 
     def _own(self, file: Path) -> Build:
         build = own_build(file, self.project.name, self.targets.pythons(), self._executor.platform())
@@ -182,20 +196,15 @@ class Finder:
     def _why_not(self, end: End) -> Exception:
         spec, nightly = end.spec, not end.spec.is_release
         index = self._index(nightly=nightly)
-        variants = dict.fromkeys([*self.targets.variants(index), "cpu"])
-        everyone = [Target(python, each, self._executor.platform()) for python in KNOWN_PYTHONS for each in variants]
-        if nightly:
-            pythons = {
-                each.python for each in everyone for day in end.days() if self.project.nightlies.known(day, each)
-            }
-        else:
-            pythons = {each.python for each in everyone if self._release(Version(str(spec.version)), each)}
-        if pythons:
-            passed_over = list(self.targets.unsuitable.values())
-            return NoSuchBuildError(_no_fitting_wheel(self.project.name, spec, self._repro, pythons, passed_over))
+        suitable = self.targets.variants(index)
+        if not self._pythons_with(end, suitable) and (reason := self._why_not_on_gpus(end)):
+            return NoBuildForGpusError(f"{self.project.name} {spec}", reason)
+        variants = list(dict.fromkeys([*suitable, "cpu"]))
+        if pythons := self._pythons_with(end, variants):
+            return NoSuchBuildError(_no_fitting_wheel(self.project.name, spec, self._repro, pythons))
         if not nightly and (versions := self.release_versions()):
             if Version(str(spec.version)) in versions:
-                return NoSuchBuildError(_no_fitting_wheel(self.project.name, spec, self._repro, pythons, []))
+                return NoSuchBuildError(_no_fitting_wheel(self.project.name, spec, self._repro, pythons))
             return UsageError(_no_such_release(spec, index.name, versions))
         dates = sorted({day for each in variants for day in self.project.nightlies.dates(each)}) if nightly else []
         problem = self._nothing_on(index, "nightly" if nightly else "release")
@@ -205,6 +214,17 @@ class Finder:
                 f"{len(end.days()) - 1} days of it. It has nightlies from {dates[0]} to {dates[-1]}."
             )
         return NoSuchBuildError(f"{problem} {self.remedy(nightly=nightly)}")
+
+    def _pythons_with(self, end: End, variants: Sequence[str]) -> set[str]:
+        targets = [Target(python, each, self._executor.platform()) for python in KNOWN_PYTHONS for each in variants]
+        specs = [BuildSpec(day) for day in end.days()] or [end.spec]
+        return {target.python for target in targets for spec in specs if self._listed(spec, target)}
+
+    def _why_not_on_gpus(self, end: End) -> str | None:
+        """Of the variants that have the build, the one that asks the least of this vendor's GPUs."""
+        own = "rocm" if self._executor.accelerators.vendor == "amd" else "cu"
+        passed_over = sorted(self.targets.unsuitable, key=lambda each: (not each.startswith(own), numbers(each)))
+        return next((self.targets.unsuitable[each] for each in passed_over if self._pythons_with(end, [each])), None)
 
     def _nothing_on(self, index: Index, kind: str) -> str:
         if index.name == "none" and self.project.name != "torch":
@@ -239,12 +259,13 @@ def find_builds(
         finder.targets.favour(first_python)
     try:
         return look(finder), finder
-    except NoSuchBuildError:
+    except NoSuchBuildError as error:
         if repro.device != "auto" or device == "cpu" or purpose == "nightly check":
             raise
+        why = error.reason if isinstance(error, NoBuildForGpusError) else accelerators.identity
     finder = Finder(project, executor, repro, "cpu", notes, purpose)
     found = look(finder)
-    notes.fall_back(f"No build in this window suits the GPUs ({accelerators.identity}), so only the CPU is tested.")
+    notes.fall_back(f"No build in this window suits the GPUs ({why}), so only the CPU is tested.")
     return found, finder
 
 
@@ -254,13 +275,11 @@ def _no_such_release(spec: BuildSpec, index: str, versions: Sequence[Version]) -
     return f"There is no release {spec} on {index}. The nearest: {', '.join(map(str, near))}. See `bisect builds`."
 
 
-def _no_fitting_wheel(package: str, spec: BuildSpec, repro: Repro, pythons: set[str], unsuitable: Sequence[str]) -> str:
+def _no_fitting_wheel(package: str, spec: BuildSpec, repro: Repro, pythons: set[str]) -> str:
     asked = [f"Python {repro.python}"] * bool(repro.python) + [str(repro.variant)] * bool(repro.variant)
     text = f"{package} {spec} has no wheel for {' and '.join(asked) or 'any Python that can be had'} on this platform."
     if pythons:
         text += f" It has wheels for Python {', '.join(sorted(pythons, key=numbers))}."
-    if unsuitable:
-        text += f" Passed over: {'; '.join(unsuitable[:3])}."
     if asked:
         return f"{text} Change or remove `python` and `variant` (--python, --variant)."
     return f"{text} Install one of those Pythons, give an --image that has it, or choose another build."

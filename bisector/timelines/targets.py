@@ -6,6 +6,7 @@ from bisector.index.catalog import Target
 from bisector.index.indexes import Index
 from bisector.index.names import ANY_VARIANT, numbers
 from bisector.model.errors import MachineError
+from bisector.projects import Project
 from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.projects.torch.variants import why_unsuitable
 from bisector.repro import Repro
@@ -43,9 +44,10 @@ def _on_the_cpu(repro: Repro, advice: str) -> str:
 
 
 class Targets:
-    def __init__(self, repro: Repro, executor: Executor, device: Device) -> None:
+    def __init__(self, project: Project, repro: Repro, executor: Executor, device: Device) -> None:
         self.device: Device = device
         self.unsuitable: dict[str, str] = {}  # variants that were passed over, and why
+        self._project = project
         self._repro = repro
         self._executor = executor
         self._favourite = OWN_PYTHON
@@ -97,7 +99,7 @@ class Targets:
             others = [] if index.hides_old_files else offered
             candidates = [variant for variant in dict.fromkeys(["cpu", ANY_VARIANT, *others]) if variant in offered]
         else:
-            candidates = sorted(offered, key=lambda variant: (variant in self._hinted, numbers(variant)), reverse=True)
+            candidates = self._project.order_variants(offered, self._hinted)
         return candidates if self.device == "cpu" else [variant for variant in candidates if self._suits(variant)]
 
     def _suits(self, variant: str) -> bool:

@@ -2,8 +2,11 @@
 
 import base64
 import http.server
+import os
 import socket
+import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -111,6 +114,32 @@ def test_the_budget_ends_a_fetch(opened, silent_url):
     threading.Timer(0.3, cancel.set).start()
     with pytest.raises(CancelledError):
         opened(silent_url, cancel).message("1" * 40)
+
+
+def test_a_server_that_is_long_silent_before_its_pack_is_waited_for(upstream, opened):
+    commit = upstream.land("The newest", {"torch/core.py": "pass\n"})
+    pauses = [23]
+
+    class Slow(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            path, _, query = self.path.partition("?")
+            request = {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": self.command}
+            request |= {"CONTENT_TYPE": self.headers.get("Content-Type", ""), "GIT_PROTOCOL": "version=2"}
+            served = {"GIT_PROJECT_ROOT": str(upstream.folder), "GIT_HTTP_EXPORT_ALL": "1", "PATH": os.environ["PATH"]}
+            reply = subprocess.check_output(["git", "http-backend"], input=body, env=request | served)
+            before, pack, rest = reply.partition(b"packfile\n")
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + before + pack)
+            time.sleep(pauses.pop() if pack and pauses else 0)
+            self.wfile.write(rest)
+
+        do_POST = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Slow) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        message = opened(f"http://127.0.0.1:{server.server_port}/.git").message(commit)
+        server.shutdown()
+    assert message.startswith("The newest") and not pauses
 
 
 def test_nobody_is_asked_for_a_password(world, opened, monkeypatch):

@@ -31,6 +31,14 @@ def test_cron_accepts_the_crontab():
     check(program("crontab", "to check the crontab"), "-n", CONFIGS / "crontab")
 
 
+def test_the_crontabs_line_gives_the_check_its_token(tmp_path):
+    (tmp_path / "env").write_text("GITHUB_TOKEN=a-token\n")
+    line = (CONFIGS / "crontab").read_text().splitlines()[-1].split(maxsplit=5)[-1]
+    line = line.replace("/etc/torch-bisector.env", str(tmp_path / "env")).replace(INSTALLED, "printenv GITHUB_TOKEN")
+    done = subprocess.run(["sh", "-c", line], env={"HOME": str(tmp_path)}, capture_output=True, text=True, check=True)
+    assert done.stdout == "a-token\n"
+
+
 def test_systemd_accepts_the_service_and_its_timer(tmp_path):
     units = [tmp_path / f"torch-bisector.{kind}" for kind in ("service", "timer")]
     for unit in units:  # it insists that the command exists

@@ -1,47 +1,12 @@
 """GPUs, as far as a stand-in nvidia-smi and a stand-in torch.cuda can show them."""
 
-import uuid
-
 import pytest
 
 from bisector.machine import Accelerators, Gpu
 from bisector.projects.torch.variants import why_unsuitable
+from tests.support.gpus import cuda_nightly, install_gpus
 from tests.support.index_server import serving
 from tests.support.world import BUG, day, nightly_version
-
-CUDA = """
-import os
-from types import SimpleNamespace
-from torch.version import __version__
-from torch.core import work
-
-def _init():
-    if {broken}:
-        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
-
-class ones:
-    def __init__(self, *_, **__): pass
-    def __add__(self, _): return self
-    def sum(self): return self
-    def item(self): return 4
-
-cuda = SimpleNamespace(init=_init, device_count=lambda: len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
-"""
-
-
-def install_gpus(world, *names, driver="535.1", capability="8.0"):
-    ids = [f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, str(index))}" for index in range(len(names))]
-    rows = "".join(f"{gpu}, {name}, {driver}, {capability}\n" for gpu, name in zip(ids, names, strict=True))
-    program = world.root / "bin/nvidia-smi"
-    program.parent.mkdir(exist_ok=True)
-    program.write_text(f"#!/bin/sh\nprintf '{rows}'\n")
-    program.chmod(0o755)
-    world.variables |= {"PATH": f"{program.parent}:{world.variables['PATH']}", "CUDA_VISIBLE_DEVICES": None}
-    return ids
-
-
-def cuda_nightly(world, number, work="pass", variant="cu126", broken=False):
-    world.nightly(number, work, variant=variant, files={"torch/__init__.py": CUDA.format(broken=broken)})
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,9 @@ class Package:
     def index_of(self, build: Build) -> Index:
         return self.nightlies.index if build.date else self.releases.index
 
+    def order_variants(self, offered: Sequence[str], named: Sequence[str]) -> list[str]:
+        return self._torch.order_variants(offered, named)
+
     def branch_cut(self, series: tuple[int, int]) -> tuple[dt.date, dt.date] | None:
         return None
 

@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from packaging.requirements import Requirement
@@ -13,12 +14,14 @@ from bisector.git.repository import Repository, github_home
 from bisector.index.catalog import Releases, Target
 from bisector.index.contents import WheelFiles, recorded_commit
 from bisector.index.http import Http
-from bisector.index.indexes import Index
+from bisector.index.indexes import Index, PackageIndex
+from bisector.index.names import ANY_VARIANT
 from bisector.index.wheel_cache import WheelCache
 from bisector.model.build import Build, Wheel
 from bisector.model.cancel import Cancel
+from bisector.model.errors import UnreachableError
 from bisector.model.settings import Settings
-from bisector.projects.torch import companions, history
+from bisector.projects.torch import companions, history, preference
 from bisector.projects.torch.index import default_release_index, open_index
 from bisector.projects.torch.layout import VERSION_FILE, TorchLayout
 from bisector.projects.torch.nightlies import TorchNightlies
@@ -55,6 +58,23 @@ class Torch:
 
     def index_of(self, build: Build) -> Index:
         return self.nightlies.index if build.date else self.releases.index
+
+    def order_variants(self, offered: Sequence[str], named: Sequence[str]) -> list[str]:
+        if len(offered) < 2:
+            return list(offered)
+        return preference.best_first(offered, [*named, preference.installed_variant()], self._default_variant)
+
+    @cached_property
+    def _default_variant(self) -> str | None:
+        """That of the newest release on the package index, so that no table here has to know it."""
+        index = PackageIndex(self._http)
+        with suppress(UnreachableError):
+            listed = index.wheels(self.name, ANY_VARIANT)
+            for_linux = [each for each in listed if each.name.is_release and "linux" in each.name.platform]
+            for_linux = [each for each in for_linux if "x86_64" in each.name.platform and each.wheel.has_metadata]
+            if newest := max(for_linux, key=lambda each: Version(each.name.public), default=None):
+                return preference.variant_requiring(self._wheels.requires(newest.wheel, index, Cancel()))
+        return None
 
     def branch_cut(self, series: tuple[int, int]) -> tuple[dt.date, dt.date] | None:
         return history.branch_cut(series)

@@ -34,16 +34,19 @@ def why_unsuitable(variant: str, accelerators: Accelerators) -> str | None:
     return "; ".join(reasons) or None
 
 
+def current_variants(nightlies: Nightlies, accelerators: Accelerators) -> list[str]:
+    """Those that are still built, for this vendor's GPUs or for none."""
+    newest = _newest_days(nightlies, accelerators)
+    return sorted((variant for variant, day in newest.items() if max(newest.values()) - day <= _MOST_LAG), key=numbers)
+
+
 def why_no_current_nightly(nightlies: Nightlies, accelerators: Accelerators) -> str | None:
     """A retired variant's page stays as it was, so its last build would look like the latest for ever."""
-    prefix = "rocm" if accelerators.vendor == "amd" else "cu"
-    variants = [each for each in nightlies.index.variants(discover=True) if each == "cpu" or each.startswith(prefix)]
-    newest = {variant: dates[-1] for variant in variants if (dates := nightlies.listed_dates(variant))}
+    newest, current = _newest_days(nightlies, accelerators), current_variants(nightlies, accelerators)
     usable = {variant: day for variant, day in newest.items() if why_unsuitable(variant, accelerators) is None}
-    current = [variant for variant, day in newest.items() if max(newest.values()) - day <= _MOST_LAG]
     if not newest or usable.keys() & current:
         return None
-    needs = [why_unsuitable(variant, accelerators) for variant in sorted(current, key=numbers) if variant != "cpu"]
+    needs = [why_unsuitable(variant, accelerators) for variant in current if variant != "cpu"]
     last = f" The newest that does is of {max(usable.values())}." if usable else ""
     return f"No current nightly suits these GPUs: {needs[0] if needs else 'only CPU wheels are built'}.{last}"
 
@@ -51,6 +54,12 @@ def why_no_current_nightly(nightlies: Nightlies, accelerators: Accelerators) -> 
 def cuda_version(variant: str) -> tuple[int, int] | None:
     match = re.fullmatch(r"cu(\d+)(\d)", variant)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def _newest_days(nightlies: Nightlies, accelerators: Accelerators) -> dict[str, dt.date]:
+    prefix = "rocm" if accelerators.vendor == "amd" else "cu"
+    variants = [each for each in nightlies.index.variants(discover=True) if each == "cpu" or each.startswith(prefix)]
+    return {variant: dates[-1] for variant in variants if (dates := nightlies.listed_dates(variant))}
 
 
 def _has_kernels(cuda: tuple[int, int], capability: tuple[int, int]) -> bool:

@@ -11,12 +11,15 @@ import importlib.util
 import json
 import marshal
 import os
+import subprocess
 import sys
+import time
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
 _CHECKED_HASH = (3).to_bytes(4, "little")  # Python compares such bytecode with the source at every import
+_TIME_FOR_A_COLLECTIVE = 180.0
 
 
 def save_bytecode(source: bytes, code: CodeType, out: str) -> None:
@@ -60,6 +63,20 @@ def check_gpus(torch: Any, count: int) -> None:
             raise RuntimeError(f"a tiny kernel gave a wrong sum on GPU {index}")
 
 
+def check_collective(count: int, folder: str) -> None:
+    """A process for each GPU, as a repro has: NCCL can fail between processes where it works within one."""
+    argv = [sys.executable, os.path.join(os.path.dirname(__file__), "collective.py"), f"file://{folder}/rendezvous"]
+    common = dict(os.environ, WORLD_SIZE=str(count), REPRO_BACKEND="nccl")
+    ranks = [subprocess.Popen(argv, env=dict(common, RANK=str(at), LOCAL_RANK=str(at))) for at in range(count)]
+    deadline = time.monotonic() + _TIME_FOR_A_COLLECTIVE
+    while None in [rank.poll() for rank in ranks] and not any(rank.returncode for rank in ranks):
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"an all-reduce over {count} GPUs hangs; NCCL_P2P_DISABLE=1 under `env` often helps")
+        time.sleep(0.05)
+    if any(rank.returncode for rank in ranks):
+        sys.exit(1)  # the rank has said why, and the supervisor ends the others
+
+
 def main(request_file: str, out: str) -> None:
     with open(request_file) as file:
         request = json.load(file)
@@ -70,6 +87,8 @@ def main(request_file: str, out: str) -> None:
     compile_files(request["compile"], out)
     if request["gpus"]:
         check_gpus(importlib.import_module("torch"), request["gpus"])
+    if request["gpus"] > 1:
+        check_collective(request["gpus"], out)
 
 
 if __name__ == "__main__":

@@ -3,46 +3,32 @@
 import re
 import shutil
 import socket
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import docker
-from docker import DockerClient
-from docker.errors import APIError, DockerException, ImageNotFound, NotFound
+from docker.errors import APIError, ImageNotFound, NotFound
 from docker.models.containers import Container
 from requests import RequestException
 
-from bisector.envs.interpreter import DESCRIBE_PYTHON, Interpreter
+from bisector.envs.interpreter import Interpreter
 from bisector.machine import Platform
 from bisector.model.cancel import Cancel
 from bisector.model.errors import MachineError
 from bisector.model.events import Listener, Note
 from bisector.runner.runtimes import Confinement, SandboxLostError
+from bisector.runner.runtimes.docker_engine import ENGINE_ERRORS
 from bisector.runner.runtimes.docker_options import Options, container_options, gpu_options, host_path
+from bisector.runner.runtimes.images import LIST_PYTHONS, Images, python_lines
 from bisector.runner.runtimes.terminal import relay
 from bisector.store import Facts
 
 OWNER_LABEL = "torch-bisector.owner"
-_BOOKWORM_GLIBC = (2, 36)
-_ENGINE_ERRORS = (DockerException, RequestException)
-
-
-def connect() -> docker.DockerClient:
-    try:
-        client = docker.from_env(timeout=5)
-        client.ping()
-    except _ENGINE_ERRORS as error:
-        reason = "permission denied" if "Permission" in str(error) else "nothing answers"
-        raise MachineError(
-            f"No Docker engine can be used ({reason}). Start one, set DOCKER_HOST, or use --runtime local."
-        ) from None
-    client.api.timeout = 120
-    return client
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}  # Podman gives Go's names
 
 
 class DockerRuntime:
@@ -52,26 +38,19 @@ class DockerRuntime:
         self._client = client
         self._owner = owner
         self._listener = listener
-        self._images = Images(client, image, known, self._output_of, listener)
+        self._known = known
+        self._images = Images(image, self._inspect)
         self._memlock = True
 
     def platform(self) -> Platform:
         with _engine_errors():
-            if self._images.one_per_python:
-                return Platform("linux", self._info["Architecture"], _BOOKWORM_GLIBC)
-            return self._images.interpreters("")[0].platform
+            return self._images.platform(lambda: _ARCHITECTURES.get(arch := self._info["Architecture"], arch))
 
     def has_python(self, version: str) -> bool:
-        return self._images.one_per_python or self._find(version) is not None
+        return self._images.has_python(version)
 
     def interpreter(self, version: str) -> Interpreter:
-        found = self._find(version)
-        if found is None:
-            raise MachineError(
-                f"The image {self._images.name(version)} has no Python {version}. Give an image that has it with "
-                "--image, in which {python} stands for the version."
-            )
-        return found
+        return self._images.interpreter(version)
 
     def execute(
         self, interpreter: Interpreter, argv: list[str], confinement: Confinement, limit: float, cancel: Cancel
@@ -100,9 +79,27 @@ class DockerRuntime:
         finally:
             self._client.close()
 
-    def _find(self, version: str) -> Interpreter | None:
+    def _inspect(self, name: str) -> list[Interpreter]:
         with _engine_errors():
-            return next((each for each in self._images.interpreters(version) if each.version == version), None)
+            image_id = self._image_id(name)
+        lines = self._known.get(image_id)
+        if lines is None:
+            lines = python_lines(self._output_of(image_id, LIST_PYTHONS), name, "The engine")
+            self._known.put(image_id, lines)
+        return [Interpreter.parse(line, f"docker {image_id}", name, image_id) for line in lines]
+
+    def _image_id(self, name: str) -> str:
+        try:
+            return str(self._client.images.get(name).id)
+        except ImageNotFound:
+            self._listener(Note(f"Pulling the image {name}."))
+        try:
+            return str(self._client.images.pull(name).id)
+        except APIError as error:
+            raise MachineError(
+                f"The image {name} is not on this engine and could not be pulled ({error.explanation}). Pull it "
+                "yourself, name another with --image, or use --runtime local."
+            ) from None
 
     def _output_of(
         self,
@@ -135,7 +132,7 @@ class DockerRuntime:
                 yield container
                 return
             finally:
-                with suppress(*_ENGINE_ERRORS):
+                with suppress(*ENGINE_ERRORS):
                     container.remove(force=True, v=True)
 
     def _choose_another_way(self, refusal: str, ways: list[Options]) -> None:
@@ -159,6 +156,7 @@ class DockerRuntime:
             network="host" if confinement.host_network else self._network,
             rootless=any("rootless" in option for option in self._info.get("SecurityOptions") or []),
             memlock=self._memlock,
+            is_snap=str(self._info.get("DockerRootDir")).startswith("/var/snap/"),
         )
         environment = options["environment"] | gpus.get("environment", {})
         return options | gpus | {"environment": environment, "labels": {OWNER_LABEL: self._owner}}
@@ -197,7 +195,7 @@ def _ends_soon(container: Container) -> bool:
 
 
 def _kill(container: Container) -> None:
-    with suppress(*_ENGINE_ERRORS):
+    with suppress(*ENGINE_ERRORS):
         container.kill()
 
 
@@ -205,7 +203,7 @@ def _kill(container: Container) -> None:
 def _engine_errors() -> Iterator[None]:
     try:
         yield
-    except _ENGINE_ERRORS as error:
+    except ENGINE_ERRORS as error:
         reason = str(getattr(error, "explanation", None) or "it does not answer")
         if "no space left" in reason.lower():
             raise MachineError.disk_full("the Docker engine's storage") from None
@@ -217,69 +215,3 @@ def _engine_errors() -> Iterator[None]:
         raise SandboxLostError(
             f"The Docker engine failed ({reason}). Restart it and run the command again, or use --runtime local."
         ) from None
-
-
-# Bookworm, because newer glibc refuses some old wheels; not slim, because torch.compile needs a C++ compiler.
-DEFAULT_IMAGE = "python:{python}-bookworm"
-
-_DESCRIBE_ALL = 'for p in python3 python $(seq -f python3.%g 7 20); do "$p" -I -S -c "$0" 2>/dev/null; done; true'
-
-
-class Images:
-    def __init__(
-        self,
-        client: DockerClient,
-        template: str | None,
-        known: Facts,
-        output_of: Callable[[str, list[str]], str],
-        listener: Listener,
-    ) -> None:
-        self._client = client
-        self._template = template or DEFAULT_IMAGE
-        self._known = known
-        self._output_of = output_of
-        self._listener = listener
-        self._offered: dict[str, list[Interpreter]] = {}
-        self._lock = threading.Lock()
-
-    @property
-    def one_per_python(self) -> bool:
-        return "{python}" in self._template
-
-    def name(self, python: str) -> str:
-        return self._template.replace("{python}", python)
-
-    def interpreters(self, python: str) -> list[Interpreter]:
-        """Those of the image that is meant for this Python."""
-        name = self.name(python)
-        with self._lock:
-            if name not in self._offered:
-                self._offered[name] = self._inspect(name)
-            return self._offered[name]
-
-    def _inspect(self, name: str) -> list[Interpreter]:
-        image_id = self._image_id(name)
-        lines = self._known.get(image_id)
-        if lines is None:
-            output = self._output_of(image_id, ["/bin/sh", "-c", _DESCRIBE_ALL, DESCRIBE_PYTHON])
-            lines = [line for line in output.splitlines() if line.startswith('{"path"')]
-            if not lines:
-                raise MachineError(
-                    f"The image {name} has no python3 on its PATH that is built for glibc, as PyTorch's wheels need. "
-                    "Give another with --image."
-                )
-            self._known.put(image_id, lines)
-        return [Interpreter.parse(line, f"docker {image_id}", name, image_id) for line in lines]
-
-    def _image_id(self, name: str) -> str:
-        try:
-            return str(self._client.images.get(name).id)
-        except ImageNotFound:
-            self._listener(Note(f"Pulling the image {name}."))
-        try:
-            return str(self._client.images.pull(name).id)
-        except APIError as error:
-            raise MachineError(
-                f"The image {name} is not on this engine and could not be pulled ({error.explanation}). Pull it "
-                "yourself, name another with --image, or use --runtime local."
-            ) from None

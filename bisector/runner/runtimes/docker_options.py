@@ -16,7 +16,13 @@ _ROCM_DEVICES = ("/dev/kfd", "/dev/dri")
 
 
 def container_options(
-    confinement: Confinement, on_host: Callable[[Path], str], *, network: str, rootless: bool, memlock: bool
+    confinement: Confinement,
+    on_host: Callable[[Path], str],
+    *,
+    network: str,
+    rootless: bool,
+    memlock: bool,
+    is_snap: bool = False,
 ) -> Options:
     folders = [
         *((path, str(path), True) for path in confinement.readable),
@@ -34,6 +40,8 @@ def container_options(
         "ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)] if memlock else [],
         "security_opt": ["no-new-privileges", "label=disable"],  # SELinux would hide the mounts
     }
+    if is_snap:  # it starts nothing under no-new-privileges; without capabilities, setuid gains little
+        options |= {"security_opt": ["label=disable"], "cap_drop": ["ALL"]}
     if options["network_mode"] == "none":
         options["hostname"] = "localhost"  # torchrun and gloo look the host's name up, and only this one resolves
     if confinement.gpus.gpus:
