@@ -49,7 +49,7 @@ def test_a_node_refuses_a_mount_that_is_not_the_drivers(world, on_node, complain
     else:
         shutil.rmtree(data)
     with pytest.raises(MachineError, match=f"{data}, which the repro mounts, {complaint} there"):
-        node.perform(None, Cancel(), "prepare", request, "no GPU", on_driver)
+        node.perform(None, Cancel(), "prepare", request, "no GPU", on_driver, None)
 
 
 class Shipment:
