@@ -15,16 +15,16 @@ from bisector.model.build import Build, BuildSpec, Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.errors import CancelledError, MachineError, UnusableBuildError, UsageError
 from bisector.model.events import Listener, Notes
-from bisector.model.result import BuildRef, Direction, Level, MachineInfo, NewestCheck, ReproInfo, Result
+from bisector.model.result import Direction, Level, MachineInfo, NewestCheck, ReproInfo, Result
 from bisector.model.settings import Settings
 from bisector.oracle import Confirmation, Criterion, Finding, Oracle, bisect
 from bisector.oracle.truth import Compare
-from bisector.projects.torch.dynamo import advice_on_dynamo
 from bisector.report.text import first_few
 from bisector.repro import Repro
 from bisector.results.builder import ResultBuilder
-from bisector.results.by_hand import describe_repro, packages_beside, pip_line, text_of
-from bisector.results.project import advice_on_what_is_missing, note_on_files, note_on_versions, project_summary
+from bisector.results.by_hand import describe_repro, text_of
+from bisector.results.project import note_on_files, project_summary
+from bisector.results.sides import Sides
 from bisector.results.upgrade import blame_fields, blame_notes, blame_sentence
 from bisector.runner.inputs import Inputs, local_requirements_digest
 from bisector.runner.local import LocalExecutor
@@ -377,22 +377,13 @@ class Bisection:
         return NewestCheck(version=newest.version, verdict=self.oracle.verdict(Candidate(newest)))
 
     def take(self, finding: Finding, builder: ResultBuilder) -> None:
-        builder.take_finding(finding, self.oracle, self._ref)
+        in_container, lock_of = self._executor.runtime_name != "local", self._environments.known
+        sides = Sides(self._repro, self._project, self._torch, self._home.wheels, lock_of, in_container)
+        builder.take_finding(finding, self.oracle, sides.ref)
         builder.update(machine=self._machine((finding.boundary or finding.ends)[1]))
-        repro, failing = self._repro, finding.sides(finding.boundary or finding.ends)[1]
-        if (repro.project or repro.requirements) and (lock := self._environments.known(failing)):
-            builder.update(repro=self.repro_info.model_copy(update={"packages": packages_beside(lock)}))
-        for side in (finding.boundary or finding.ends) if repro.project else ():
-            if (lock := self._environments.known(side)) and (note := note_on_versions(repro, lock)):
-                self._notes.keep([note])
-        in_container = self._executor.runtime_name != "local"
-        for run in () if finding.span else (run for end in finding.ends for run in self.oracle.runs(end)[-1:]):
-            if advice := advice_on_what_is_missing(repro, run.observation, in_container=in_container):
-                self._notes.keep([advice])
-        for run in self.oracle.all_runs():
-            if advice := advice_on_dynamo(run.candidate.build, run.observation):
-                self._notes.keep([advice])
-                break
+        if (packages := sides.packages(finding)) is not None:
+            builder.update(repro=self.repro_info.model_copy(update={"packages": packages}))
+        self._notes.keep(sides.notes(finding, self.oracle))
         if finding.boundary:
             self._home.pruner.keep_boundary(f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
 
@@ -400,23 +391,6 @@ class Bisection:
         self.take(finding, builder)
         builder.take_runs(self.oracle)
         self._home.note(builder.save(Runs(self._home.database)).message)
-
-    def _ref(self, build: Build) -> BuildRef:
-        facts = self._home.wheels.facts(build.wheel) if build.wheel else None
-        # What a nightly records is not its commit on main; only the repository can tell that.
-        commit = facts.git_version if facts and build.date is None else None
-        if build.package == self._torch.name:
-            beside = self._torch.undeclared_needs(build)[: None if build.series == (2, 1) else 1]
-        else:
-            lock = self._environments.known(Candidate(build))
-            beside = (f"torch=={lock.torch.version}", "numpy") if lock and lock.torch else ()
-        if self._repro.held and (lock := self._environments.known(Candidate(build))):
-            beside = (*lock.pins, *(f"{name}=={version}" for name, version in lock.companion_names.items()))
-        more = [*beside, *self._repro.requirements]
-        if self._repro.project and (lock := self._environments.known(Candidate(build))):
-            more = packages_beside(lock)
-        install = pip_line(build, self._project, more)
-        return BuildRef(version=build.version, date=build.date, commit=commit, install=install)
 
     def _machine(self, candidate: Candidate) -> MachineInfo:
         build, collect_env = candidate.build, None
