@@ -43,7 +43,7 @@ def draft_from_report(report: str, source: str = "The report") -> Draft:
     check_script(draft)
     add_requirements(draft, prose, text)
     add_launch(draft, text)
-    add_builds(draft, claims, prose, text)
+    add_builds(draft, claims, text)
     add_symptom(draft, text, prose, diagnosis)
     if draft.script is None:
         if not (draft.value("good") or draft.value("bad")):

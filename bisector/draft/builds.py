@@ -28,7 +28,7 @@ class _End:
     guessed: bool = True
 
 
-def add_builds(draft: Draft, claims: Sequence[Claim], prose: Sequence[str], text: str) -> None:
+def add_builds(draft: Draft, claims: Sequence[Claim], text: str) -> None:
     own = _own_build(text)
     claims = _credible(claims, own)
     good, bad = _ends(claims, own, _built_from_source(text))
@@ -49,7 +49,7 @@ def add_builds(draft: Draft, claims: Sequence[Claim], prose: Sequence[str], text
     if not bad:
         draft.missing.append("bad: no published version is said to fail. Name one, or the latest is taken")
     days = [_day_of(end.build) for end in (good, bad) if end]
-    _add_python(draft, prose, text, days)
+    _add_python(draft, text, days)
     _add_variant(draft, text, own, days)
 
 
@@ -159,13 +159,13 @@ def _day_of(build: BuildSpec) -> dt.date:
     return build.date or (cut[0] if cut else dt.date.today())
 
 
-def _add_python(draft: Draft, prose: Sequence[str], text: str, days: Sequence[dt.date]) -> None:
+def _add_python(draft: Draft, text: str, days: Sequence[dt.date]) -> None:
     """Left free where it hardly matters, so that the search takes one that is at hand and covers the window."""
     printed = _field(text, r"(?i:Python version): *(\d\.\d+)", parse_python)
     python = printed or _field(text, r".{0,300}?/python(3\.\d+)/(?:site|dist)-packages", parse_python)
     if not python:
         return
-    discussed = any(re.search(rf"(?i)python ?{re.escape(python)}\b", line) for line in prose[:1])
+    discussed = re.search(rf"(?i)python ?{re.escape(python)}\b", str(draft.value("description")))
     pinned = "==" in str(draft.value("requirements"))
     if not all(was_built(day, python, "cpu") for day in days):
         draft.notes.append(f"The reporter's Python, {python}, is left out: not all of the window is built for it.")

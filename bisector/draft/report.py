@@ -26,6 +26,8 @@ _LOOSE_FENCES = (
     (r"^[ \t]*+(?=~{3,}+(?!\w*[ \t]*$))", "    "),  # no fence, but the marks under a line of a traceback
 )
 _TEMPLATE_HEADING = re.compile(r"(?i)(describe the bug|bug|(issue )?description|bug report|summary|to reproduce)\W*")
+# A copied page has the repository's name and the labels above its title.
+_TITLE_BELOW = re.compile(r"(?:[^#\n].*\n){1,3}# (.+)(?:\n\n|\Z)")
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,11 @@ def split_blocks(text: str) -> list[Block]:
 
 
 def title_of(blocks: list[Block]) -> str | None:
-    first = next((line.strip("# \t") for line in blocks[0].lines if line.strip()), "")
-    words = re.sub(r"^\W+", "", first)
-    if not words or _TEMPLATE_HEADING.fullmatch(words) or re.match(r"import |from \S+ import |>>>|Traceback", first):
+    text = "\n".join(blocks[0].lines).strip()
+    first = text.partition("\n")[0].strip("# \t")
+    if re.match(r"import |from \S+ import |>>>|Traceback", first):
         return None
-    return first[:200]
+    if heading := _TITLE_BELOW.match(text):
+        first = heading[1].strip()
+    words = re.sub(r"^\W+", "", first)
+    return first[:200] if words and not _TEMPLATE_HEADING.fullmatch(words) else None

@@ -102,3 +102,22 @@ def test_without_a_gpu_the_advice_fits_the_script(tmp_path, code, advice):
     no_gpus = SimpleNamespace(accelerators=SimpleNamespace(trouble=None, gpus=()))
     with pytest.raises(MachineError, match=advice):
         choose_device(load_repro(tmp_path), no_gpus)
+
+
+@pytest.mark.parametrize(
+    ("top", "title"),
+    [
+        ("acme/widgets, open\ntags: bug\n# The sum is off\n\nSee below.", "The sum is off"),
+        ("acme/widgets, open\n# The sum is off", "The sum is off"),
+        ("The sum is off\n# make a tensor\nx = torch.ones(1)", "The sum is off"),
+        ("# The sum is off\n# Details\n\nSee below.", "The sum is off"),
+        ("import torch\n# make a tensor\n\nx = torch.ones(1)", None),
+    ],
+)
+def test_the_title_may_stand_below_the_top_of_a_copied_page(top, title):
+    assert drafted(top, "torch.rand(1)").value("description") == title
+
+
+def test_a_python_that_the_title_names_is_kept():
+    prose = "acme/widgets, open\n# Fails on Python 3.12\n\nPyTorch version: 2.5.0\nPython version: 3.12.1"
+    assert drafted(prose, "torch.rand(1)").value("python") == "3.12"
