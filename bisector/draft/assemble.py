@@ -3,7 +3,7 @@
 from itertools import islice
 
 from bisector.draft.builds import add_builds
-from bisector.draft.claims import find_claims, transcript_claims
+from bisector.draft.claims import aligned_table_rows, find_claims, transcript_claims
 from bisector.draft.launch import add_launch
 from bisector.draft.model import Draft, DraftEntry
 from bisector.draft.report import Block, clean, is_url, split_blocks, title_of
@@ -26,7 +26,7 @@ def draft_from_report(report: str, source: str = "The report") -> Draft:
     blocks = split_blocks(text)
     snippets, prose = find_snippets(blocks)
     claims = [
-        *islice(find_claims([*prose, *_comments(blocks)]), _MOST_CLAIMS),
+        *islice(find_claims([*prose, *_comments(blocks), *aligned_table_rows(blocks)]), _MOST_CLAIMS),
         *transcript_claims(blocks)[:_MOST_CLAIMS],
     ]
     # Fence marks glued to a traceback's first or last line would hide it.

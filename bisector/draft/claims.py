@@ -71,6 +71,8 @@ _PRINTED_VERSION = re.compile(
     r"\W{0,8}(?:(?:(?:py)?torch\S{0,14}(?: version)?|version)\W{1,40}|.{0,60}\b(?:pip3?|uv) .{0,60}\btorch==)?"
     r"(?=[12]\.\d\d?\.\d)"
 )
+_VERSION_COLUMN = re.compile(r"(?:py)?torch(?: version)?(?: ?\t|  )\s*[a-z]")
+_NUMBERS_AND_STOPS = re.compile(r"\d+\.\d[\d.]*|[.!?;]")
 _MOST = 20  # clauses in a line, and versions in a clause
 # The version that a verdict is measured against has the other verdict.
 _OTHER_SIDE = {
@@ -127,6 +129,18 @@ def transcript_claims(blocks: Sequence[Block]) -> list[Claim]:
     return claims + [Claim(build, str(build) not in failing, inferred=True) for build, _ in outputs if failing]
 
 
+def aligned_table_rows(blocks: Sequence[Block]) -> Iterator[str]:
+    """A sentence for each row of a table without bars, whose first column is headed as torch's version."""
+    for block in blocks:
+        inside = False
+        for line in block.lines[:500]:
+            text = _plain(line)
+            if inside and (version := _MENTION.match(text)):
+                yield f"torch {version[0]} {_NUMBERS_AND_STOPS.sub('', text[version.end() :])}"
+            elif text.strip("-=+ \t") or not text:
+                inside = bool(_VERSION_COLUMN.match(text))
+
+
 def _printed_version(line: str) -> Iterator[BuildSpec]:
     text = _plain(line)
     if lead := _PRINTED_VERSION.match(text):
@@ -157,7 +171,7 @@ def _tables_as_sentences(lines: Iterable[str]) -> Iterator[str]:
         column = next((at for at in titled if rows[0][at]), 0)
         lead = "torch" if column in titled else rows[0][0]
         for row in (row for row in rows[1:] if column < len(row)):
-            words = [re.sub(r"\d+\.\d[\d.]*|[.!?;]", "", cell) for at, cell in enumerate(row) if at != column]
+            words = [_NUMBERS_AND_STOPS.sub("", cell) for at, cell in enumerate(row) if at != column]
             yield " ".join(["" if re.search(r"torch|^pt", row[column]) else lead, row[column], *words])
 
 

@@ -115,3 +115,16 @@ def test_other_claims(prose, expected):
 def test_what_may_be_misread_is_never_listed_as_found(prose):
     found = {(entry.key, entry.value) for entry in draft_from_report(prose + CODE).entries if not entry.guessed}
     assert {entry for entry in found if entry[0] in ("good", "bad")} <= {("good", "2.3.0"), ("bad", "2.4.0")}
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("torch version\tsum\n2.2.0\t1.5\n2.3.0\t1.5\n2.4.0\t2.1 (wrong)", ("2.3.0", "2.4.0")),
+        ("PyTorch   result\n-------   ------\n2.3       ok\n2.4       crash", ("2.3.0", "2.4.0")),
+        ("scale   result\n2.3     ok\n2.4     crash", (None, None)),
+        ("torch   result\n2.4     crash\n\n2.3     ok", (None, "2.4.0")),
+    ],
+)
+def test_a_table_without_bars(table, expected):
+    assert ends(f"```\n{table}\n```") == expected
