@@ -102,7 +102,7 @@ def _ends(claims: Sequence[Claim], own: BuildSpec | None, led_to: BuildSpec | No
     if bads and not goods:
         if own:
             named = sorted([*named, _End(own, "the reporter's own version")], key=lambda end: _position(end.build))
-        goods = [end for end in named if _is_before(end.build, bads[0].build)]
+        goods = [end for end in named if _may_work(end.build, bads[0].build, claims)]
     pairs = [(good, bad) for good in reversed(goods) for bad in bads if _position(good.build) != _position(bad.build)]
     if not pairs:
         # From the newest, for the walk back passes the others, and they may have been misread.
@@ -116,6 +116,14 @@ def _ends(claims: Sequence[Claim], own: BuildSpec | None, led_to: BuildSpec | No
             pair[0].build.is_release == pair[1].build.is_release,
         ),
     )
+
+
+def _may_work(named: BuildSpec, bad: BuildSpec, claims: Sequence[Claim]) -> bool:
+    """Not if the bad one "still" fails, nor if it is only the bad one's series, as 2.4 is for 2.4.1."""
+    if not _is_before(named, bad) or any(claim.still for claim in claims if claim.build == bad):
+        return False
+    as_series = {claim.series for claim in claims if claim.build == named} == {True}
+    return not (as_series and _position(named)[:3] == _position(bad)[:3])
 
 
 def _side(claims: Sequence[Claim], *, works: bool | None) -> list[_End]:

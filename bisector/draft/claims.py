@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
+from packaging.version import Version
+
 from bisector.draft.report import Block
 from bisector.failure import diagnose_log
 from bisector.model.build import BuildSpec
@@ -71,6 +73,7 @@ _PRINTED_VERSION = re.compile(
     r"\W{0,8}(?:(?:(?:py)?torch\S{0,14}(?: version)?|version)\W{1,40}|.{0,60}\b(?:pip3?|uv) .{0,60}\btorch==)?"
     r"(?=[12]\.\d\d?\.\d)"
 )
+_NEWER_THAN = re.compile(r"(?:(?:torch|versions?) ?>|(?:newer|later) than(?: (?:py)?torch)?) ?$")
 _VERSION_COLUMN = re.compile(r"(?:py)?torch(?: version)?(?: ?\t|  )\s*[a-z]")
 _NUMBERS_AND_STOPS = re.compile(r"\d+\.\d[\d.]*|[.!?;]")
 _MOST = 20  # clauses in a line, and versions in a clause
@@ -92,6 +95,8 @@ class Claim:
     fixed: bool = False  # it works, where an earlier one did not
     bare: bool = False  # written as a plain number, such as 1.5
     early: bool = False  # it is about the nightlies or candidates that led to this release
+    series: bool = False  # written with no patch number, so it may mean any release of that series
+    still: bool = False  # it fails, as the ones before it did
 
 
 def find_claims(prose: Iterable[str]) -> Iterator[Claim]:
@@ -221,11 +226,16 @@ def _in_clause(clause: str, cues: list[re.Match[str]], default: bool | None, *, 
         lead = re.sub(r"(?: (?:(?:py)?torch|version|nightly|the))* ?$", "", before, count=1)
         early = build.is_release and bool(match["early"] or re.search(r"nightly (?:\w+ )?$", before))
         bare = bool(re.fullmatch(r"\d\.\d+", match[0])) and not _CALLED_TORCH.search(before)
-        claim = Claim(build, None, inferred=True, bare=bare, early=early)
+        series = match["build"].count(".") == 1
+        still = works is False and bool(re.search(r"\bstill\b", clause))
+        claim = Claim(build, None, inferred=True, bare=bare, early=early, series=series, still=still)
         if (moved := _side_of_move(before, after)) is not None:
             yield replace(claim, works=moved)
         elif _WRITTEN.search(lead) and "load" in clause and len(mentions) > 1:
             yield replace(claim, works=True)
+        elif works and build.is_release and _NEWER_THAN.search(before):
+            yield replace(claim, works=False)
+            yield replace(claim, build=_series_after(build), works=True)
         elif works is not None:
             outside = bool(_OTHER_SIDE[works].search(lead))
             weak = bool(nearest) and bool(_WEAK.match(nearest[0][0]))
@@ -236,6 +246,11 @@ def _in_clause(clause: str, cues: list[re.Match[str]], default: bool | None, *, 
             yield replace(claim, works=False)
         elif _SURELY_TORCH.match(match[0]) or match["build"].count(".") > 1 or _CALLED_TORCH.search(before):
             yield claim
+
+
+def _series_after(release: BuildSpec) -> BuildSpec:
+    major, minor = Version(release.version or "0").release[:2]
+    return BuildSpec(version="2.0.0" if (major, minor) == (1, 13) else f"{major}.{minor + 1}.0")
 
 
 def _is_beside(cue: re.Match[str], mention: re.Match[str]) -> bool:
