@@ -47,6 +47,10 @@ _WRONG = re.compile(
     r"|(?:result|output|value)s? (?:is |are |has |have )?(?:differ|change))"
 )
 _WARNING = re.compile(r"\b[A-Z]\w{0,40}Warning: ([^`\n]{12,})")
+_WARNS = re.compile(
+    _DENIED + r"\b(?:warns|(?:see|get|got|give|emit|print|produce|show|trigger)s? (?:\w+ ){0,3}\w*warnings?)\b"
+)
+_UNUSABLE = re.compile(r"(?i)\b(?:can(?:not|'t) be|(?:does ?not|doesn't|not|no longer) work(?:s|ing)?)\b")
 _MOST_EXPECTED = 4
 _LEARNED = "The report gives no error message, so the failure sought will be learned from the bad build."
 
@@ -67,7 +71,7 @@ def add_symptom(draft: Draft, text: str, prose: Sequence[str], diagnosis: Diagno
     elif raised or (failures and not _should_raise(prose, failures[0])):
         _add_errors(draft, failures, doubtful=diagnosis.fault is not None)
         _edit(draft, edits.raising(script), "it ends on the error that it caught")
-    elif script and "warn" in title.lower() and (warning := _WARNING.search(text)):
+    elif script and _is_about_a_warning(title, said) and (warning := _WARNING.search(text)):
         _add_warning(draft, script, _stable_text("", warning[1]))
     elif _HANG.search(subject):
         draft.guess("expect", {"hang": True}, "the report describes a hang")
@@ -78,12 +82,18 @@ def add_symptom(draft: Draft, text: str, prose: Sequence[str], diagnosis: Diagno
         draft.notes.append(_LEARNED)
     elif _PRINTS.search(shown := _showing_values(draft, script, text, said)):
         _add_comparison(draft, shown, "the report shows no error, and the script prints")
-    elif script and _RAISES.search(said) and "raises(" not in script.lower():
+    elif script and (_RAISES.search(said) or _UNUSABLE.search(title)) and "raises(" not in script.lower():
         draft.notes.append(_LEARNED)
     else:
         draft.missing.append("the failure: the report shows no error. Make the script fail on the bug, or print it")
     if _FLAKY.search(said) and not (draft.value("metric") or draft.value("compare")):
         draft.guess("flaky", True, "the report says that it shows only at times")
+
+
+def _is_about_a_warning(title: str, said: str) -> bool:
+    """Outside the title, a warning is the subject only where nothing worse is told."""
+    worse = any(pattern.search(said) for pattern in (_WRONG, _RAISES, _HANG, _SLOW, _MEMORY, _TRACEBACK))
+    return "warn" in title.lower() or (bool(_WARNS.search(said)) and not worse)
 
 
 def _hides_errors(script: str) -> bool:

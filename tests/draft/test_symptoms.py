@@ -38,6 +38,13 @@ def output_of(draft, folder):
         ("There is a memory leak.", "torch.rand(1).cuda()", {"metric": "peak_gpu_mb"}),
         ("The result is different.", "x = torch.rand(1)", {"compare": "stdout"}),
         ("The sum is off.", "assert torch.rand(1)", {}),
+        ("# rand cannot be used with a list", "torch.rand([1])", {}),
+        ("I get this warning:\n\nUserWarning: rand is noisy today", "torch.rand(1)", {"expect": "rand is noisy today"}),
+        (
+            "Wrong sum. I get a warning too:\n\nUserWarning: rand is noisy",
+            "print(torch.rand(1))",
+            {"compare": "stdout"},
+        ),
         ("This raises now.", "torch.rand(1)", {}),
         ("Traceback (most recent call last):\n  File (cut off)", "print(torch.rand(1))", {}),
     ],
