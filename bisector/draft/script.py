@@ -38,6 +38,7 @@ _USUAL_IMPORTS = {
     },
 }
 _ASIDE = re.compile(r"(?i)work[- ]?around|\bworks\b|\bfine\b|succe|\bfix|instead|expected|output|generated")
+_NO_BUG = re.compile(r"(?i)(?:\bnot|n't|no longer) (?:repro(?:s|duces?)?|happens?|occurs?)\b[^.;]*$")
 _FUTURE = r"(?m)^from __future__ import [\w, ]+\n"
 _MAX_SNIPPETS = 50
 SAVES = re.compile(r"\b(?:save(?:_file|_state_dict|_pretrained)?|pickle\.dump)\(")
@@ -129,6 +130,8 @@ def _merit(snippet: Snippet, names: Names) -> tuple[bool, ...]:
 
 def _is_aside(snippet: Snippet) -> bool:
     """Code that is said to work, or that torch printed."""
+    if _NO_BUG.search(snippet.lead_in):
+        return True
     fails = re.search(r"(?i)\bfail|\bbut\b|repro|\bnot\b|n't|error|wrong|incorrect|unexpected", snippet.lead_in)
     return bool(_ASIDE.search(snippet.lead_in)) and (not fails or "around" in snippet.lead_in.lower())
 

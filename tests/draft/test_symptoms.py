@@ -128,3 +128,9 @@ def test_the_title_may_stand_below_the_top_of_a_copied_page(top, title):
 def test_a_python_that_the_title_names_is_kept():
     prose = "acme/widgets, open\n# Fails on Python 3.12\n\nPyTorch version: 2.5.0\nPython version: 3.12.1"
     assert drafted(prose, "torch.rand(1)").value("python") == "3.12"
+
+
+def test_code_that_is_said_not_to_show_the_bug_is_left_out():
+    first = "```python\nimport torch\nx = torch.rand(1)\nprint(x)\n```"
+    assert "double" not in drafted(f"{first}\n\nIt does not happen with this:", "x.double()").script
+    assert "double" in drafted(f"{first}\n\nIt does not happen yet. Now do this:", "x.double()").script
