@@ -48,7 +48,7 @@ _WRONG = re.compile(
 )
 _WARNING = re.compile(r"\b[A-Z]\w{0,40}Warning: ([^`\n]{12,})")
 _WARNS = re.compile(
-    _DENIED + r"\b(?:warns|(?:see|get|got|give|emit|print|produce|show|trigger)s? (?:\w+ ){0,3}\w*warnings?)\b"
+    _DENIED + r"\b(?:warns|(?:see|get|got|give|emit|print|produce|show|trigger)s? (?:(?!no )\w+ ){0,3}\w*warnings?)\b"
 )
 _UNUSABLE = re.compile(r"(?i)\b(?:can(?:not|'t) be|(?:does ?not|doesn't|not|no longer) work(?:s|ing)?)\b")
 _MOST_EXPECTED = 4

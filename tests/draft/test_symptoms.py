@@ -41,7 +41,12 @@ def output_of(draft, folder):
         ("# rand cannot be used with a list", "torch.rand([1])", {}),
         ("I get this warning:\n\nUserWarning: rand is noisy today", "torch.rand(1)", {"expect": "rand is noisy today"}),
         (
-            "Wrong sum. I get a warning too:\n\nUserWarning: rand is noisy",
+            "# Wrong sum\n\nI get a warning too:\n\nUserWarning: rand is noisy",
+            "print(torch.rand(1))",
+            {"compare": "stdout"},
+        ),
+        (
+            "# Sum\n\nIt gives no warning. I want UserWarning: rand is noisy",
             "print(torch.rand(1))",
             {"compare": "stdout"},
         ),
