@@ -111,7 +111,7 @@ def test_a_script_that_exits_still_prints_its_time(tmp_path):
 )
 def test_without_a_gpu_the_advice_fits_the_script(tmp_path, code, advice):
     write_folder(tmp_path, render_files(drafted("It fails.", code)))
-    no_gpus = SimpleNamespace(accelerators=SimpleNamespace(trouble=None, gpus=()))
+    no_gpus = SimpleNamespace(accelerators=SimpleNamespace(trouble=None, gpus=()), is_cluster=False)
     with pytest.raises(MachineError, match=advice):
         choose_device(load_repro(tmp_path), no_gpus)
 
