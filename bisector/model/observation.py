@@ -76,6 +76,7 @@ class Observation(BaseModel):
     lasting: bool = True  # False for what a later command must try again, such as a failed install
     gone: bool = False  # the index no longer serves the wheel
     crowded: bool = False  # other work of ours ran beside it
+    side_by_side: bool = False  # it was made on spare cores, which nobody asked for
     host: str = ""  # several are joined by commas
     time: dt.datetime | None = None
     overran: bool = False  # it outlasted the repro's timeout, under a longer limit

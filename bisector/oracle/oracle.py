@@ -16,7 +16,7 @@ from bisector.model.result import Direction
 from bisector.oracle.criterion import Criterion, commonest_failure
 from bisector.oracle.guide import Guide
 from bisector.oracle.runs import Runner, TrustedRuns
-from bisector.oracle.side_by_side import Width, disagree, may_have_collided
+from bisector.oracle.side_by_side import Width, disagree, may_have_collided, was_seen_apart
 from bisector.oracle.timeline import Finding, Span, Timeline
 from bisector.oracle.truth import Outputs, Truth
 from bisector.search import Ask, Conclusion, MetricGoal, Probe, Problem, best_so_far, next_step, runs_for_a_guess
@@ -372,13 +372,13 @@ class Oracle:
             self.observe([candidate])
 
     def _still_owed(self, finding: Finding) -> list[Candidate]:
-        """Sides that only a twin speaks for; or both, while one rate of failure on all builds could explain the runs.
+        """Sides that only a twin or runs on spare cores speak for; or both, while one rate of failure could fit all.
 
         The flaky search expects a change, so between two neighbours one stray failure can satisfy it.
         """
         if not (finding.span and finding.boundary):
             return []
-        if unseen := [each for each in finding.boundary if not self.runs(each)]:
+        if unseen := [each for each in finding.boundary if not was_seen_apart(self.runs(each))]:
             return unseen
         if finding.status != "found" or self._given.metric or not self.is_flaky:
             return []

@@ -13,6 +13,11 @@ def may_have_collided(shared: Sequence[Run], runs: Sequence[Run], verdict_of: Ca
     return has_other_failure or disagree(runs, verdict_of) or any(verdict_of(run) == "unusable" for run in shared)
 
 
+def was_seen_apart(runs: Sequence[Run]) -> bool:
+    """Company can do the same to a build every time, as when the repro asserts how long a step takes."""
+    return any(not run.observation.side_by_side for run in runs)
+
+
 def disagree(runs: Sequence[Run], verdict_of: Callable[[Run], Verdict]) -> bool:
     """Whether one candidate has both passed and failed."""
     seen = {(run.candidate, verdict_of(run)) for run in runs}

@@ -210,7 +210,7 @@ class ReproRunner:
                     self._listener(Step(candidate.label, "running"))
                     with self._pool.gate.enter(cancel, alone=terms.alone) as task:
                         observation = self._executor.execute(request, cancel)
-                    observation.crowded = task.crowded
+                    observation.crowded, observation.side_by_side = task.crowded, terms.side_by_side
             except UnusableBuildError as error:
                 observation = Observation(version=candidate.label, outcome="unusable", detail=str(error), lasting=False)
                 observation.gone = isinstance(error, BuildGoneError)

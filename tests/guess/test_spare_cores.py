@@ -61,6 +61,16 @@ def test_rule_5_a_verdict_that_changes_in_company_is_void_but_the_bug_may_be_fla
     assert (finding.status, finding.span, oracle.is_flaky) == ("found", (5, 6), True)
 
 
+@pytest.mark.parametrize(("first_bad", "swapped"), [(16, 15), (0, 0)])
+def test_rule_5_an_end_that_was_only_seen_in_company_is_no_side_of_a_boundary(first_bad, swapped):
+    """As with a repro that asserts a time, or a race that a busy machine hides."""
+
+    def behave(number, terms):
+        return failed() if (number >= first_bad) != (terms.side_by_side and number == swapped) else passed()
+
+    assert search(behave)[0].status == "inconclusive"
+
+
 @pytest.mark.parametrize(
     ("ranks", "cores", "load", "memory", "width"),
     [(1, 2, 1.2, 16, 2), (2, 2, 2, 16, 1), (2, 64, 3, 256, 3), (2, 64, 63, 256, 1), (2, 16, 0, 8, 1)],
@@ -76,11 +86,12 @@ def test_real_runs_overlap_unless_one_job_was_asked_for(world, monkeypatch, jobs
     both, execute, crowded = threading.Barrier(1 if jobs else 2), LocalExecutor.execute, []
 
     def together(self, request, cancel):
-        both.wait(timeout=300)
+        if len(crowded) < 4:  # then each side runs once by itself
+            both.wait(timeout=300)
         crowded.append(request.terms.side_by_side)
         return execute(self, request, cancel)
 
     monkeypatch.setattr(LocalExecutor, "execute", together)
     monkeypatch.setattr(flow.Bisection, "_width", lambda *_: 2)
     result = bisector.run(world.repro(good=1, bad=2), depth="nightly", confirm=1, jobs=jobs)
-    assert (result.after.version, crowded) == (nightly_version(2), [not jobs] * 4)
+    assert (result.after.version, crowded) == (nightly_version(2), [not jobs] * 4 + [False] * (0 if jobs else 2))

@@ -43,7 +43,8 @@ class SimulatedRunner:
     def run(self, candidates, upcoming, terms):
         for candidate in candidates:
             self.ran.append(number_of(candidate.build))
-            yield Run(next(self._ids), candidate, self.behave(self.ran[-1], terms))
+            observation = self.behave(self.ran[-1], terms)
+            yield Run(next(self._ids), candidate, observation.model_copy(update={"side_by_side": terms.side_by_side}))
 
     def stored(self, candidate):
         found = self._stored.get(number_of(candidate.build), [])
