@@ -75,6 +75,7 @@ class Finished:
     started_at: float = 0.0  # by the wall clock, which nodes share
     local_ranks: int = 0  # how many it started
     group_rank: int | None = None  # the number that torchrun gave its node
+    is_split: bool = False  # its nodes each started a world of their own
     was_stopped: bool = False  # because another node had failed
 
 
@@ -215,10 +216,10 @@ def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
         torch_versions=tuple(report["torch_versions"]),
         started_at=report["started_at"],
         local_ranks=report["local_ranks"],
-        group_rank=next((int(text) for text in report["group_ranks"] if text.isdecimal()), None),
+        group_rank=max((int(text) for text in report["group_ranks"] if text.isdecimal()), default=None),
         was_stopped=report["was_stopped"],
         trace=tuple(report["trace"]),
-        stdout={name: text and tidy(text) for name, text in report["stdout"].items()},
+        stdout={name: text if job.raw_stdout else text and tidy(text) for name, text in report["stdout"].items()},
     )
 
 

@@ -96,6 +96,7 @@ def merge(hosts: Sequence[str], parts: Sequence[Finished], nproc: int) -> Finish
         torch_versions=union("torch_versions"),
         trace=union("trace"),
         stdout=stdout,
+        is_split=[part.group_rank for part in parts].count(0) > 1,
     )
 
 

@@ -85,6 +85,8 @@ def _why_not_the_candidate(request: RunRequest, stages: Sequence[Finished]) -> s
     for name, file in origins:
         if file and not file.startswith("/venv/"):
             return f"the repro imports {name} from {file}, and not from the build; take that folder off its path"
+    if any(stage.is_split for stage in stages) and has_passed(stages[-1]):
+        return "each node ran by itself, so several were not tested; take --standalone and --nnodes off the command"
     if dict(origins).keys() & set(request.lock.modules):
         return None
     if request.patch:

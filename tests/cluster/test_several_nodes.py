@@ -106,3 +106,13 @@ def test_stages_inherit_the_nodes_unless_they_are_plain_python(world):
     assert ([stage.nnodes for stage in repro.stages], repro.nnodes, repro.gpus) == ([2, 1, 3], 3, 1)
     with pytest.raises(UsageError, match=r"2 nodes need torchrun.*set nnodes to 1"):
         load_repro(world.repro(nnodes=2))
+
+
+def test_nodes_that_each_make_a_world_of_their_own_do_not_pass(world):
+    world.nightly(1, files=FILES)
+    command = "python -m torch.distributed.run --nproc_per_node=1 --nnodes=1 --node_rank=0 --master_port=0 repro.py"
+    repro = world.repro(ON_THE_LAST_RANK, command=command, files=["repro.py"], nnodes=2)
+
+    (probe,) = world.bisect("try", repro, "2025-01-01", "--json").json["probes"]
+
+    assert (probe["verdict"], "--standalone" in (probe["detail"] or "")) == ("unusable", True)
