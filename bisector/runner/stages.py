@@ -1,5 +1,6 @@
 """The job that runs one stage of a repro."""
 
+import re
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from bisector.runner.setup import layer_of, network_access
 
 _RANKS_OF_A_COMMAND = 16  # it may start torchrun itself
 _LONGEST_COMPARED = 2**21  # bytes of stdout
+# People type these to read the output. They exit 0 whatever came before, which would make every run a pass.
+_INTO_A_FILTER = re.compile(r"(?<!\|)\|&?\s*(?:tee|tail|head|cat|less|more)(?![\w.-])[^|]*$")
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ def stage_job(
     }
     return Job(
         base.interpreter,
-        _argv(stage, base, venv.python, folders.repro, place),
+        _argv(stage, base, venv.python, folders.repro, place, is_typed=bool(repro.project)),
         folders.scratch,
         request.terms.time_limit or repro.timeout,
         confinement,
@@ -112,7 +115,11 @@ def stage_job(
     )
 
 
-def _argv(stage: Stage, base: Venv, python: Path, repro_folder: Path, place: Rendezvous) -> list[str]:
+def _argv(
+    stage: Stage, base: Venv, python: Path, repro_folder: Path, place: Rendezvous, *, is_typed: bool
+) -> list[str]:
+    if is_typed and _INTO_A_FILTER.search(stage.command or ""):
+        return ["/usr/bin/env", "bash", "-o", "pipefail", "-c", str(stage.command)]
     if stage.command is not None:
         return ["/bin/sh", "-c", stage.command]
     script = [str(repro_folder / str(stage.script)), *stage.args]

@@ -112,3 +112,19 @@ def test_setup_runs_again_only_for_a_variable_that_it_can_read(world):
         repro = world.repro(script, setup=[f"echo $SIZE >> {tally}"], env={"SEED": seed, "SIZE": size})
         assert world.bisect("try", repro, "2.6").code == 0
     assert tally.read_text().split() == ["1", "2"]
+
+
+def test_a_filter_at_the_end_of_the_line_does_not_hide_the_failure(project):
+    outcome = project.bisect("try", "2.6", "2.7", "--json", "--", "python train.py 2>&1 | tee train.log")
+    assert [probe["verdict"] for probe in outcome.json["probes"]] == ["pass", "fail"]
+
+
+def test_a_key_that_is_typed_before_the_command_is_in_no_report(project):
+    key = "0123-open-sesame"
+    (project.root / "train.py").write_text("import os, torch\nprint(os.environ['WANDB_API_KEY'])\ntorch.work()")
+    words = ["--confirm", 0, "--", f"WANDB_API_KEY={key}", "python", "train.py"]
+    outcome = search(project, *words, WANDB_API_KEY=key)
+    assert outcome.boundary == ("2.6.0", "2.7.0")
+    assert key not in outcome.out + outcome.err + "".join(logs(project))
+    refused = search(project, *words)
+    assert (refused.code, "export WANDB_API_KEY" in refused.out, key in refused.out + refused.err) == (2, True, False)

@@ -1,6 +1,7 @@
 """What is taken from a project's folder. Nothing is run."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -309,3 +310,12 @@ def test_a_test_or_a_quoted_command_may_stand_for_the_repro(project, source, wor
 def test_a_fault_names_its_file(project, files, word, said):
     with pytest.raises(UsageError, match=said):
         project(files, word)
+
+
+@pytest.mark.parametrize("words", [["echo", "it's a open-sesame"], ["echo", "open-sesame"], ["echo 'a open-sesame'"]])
+def test_a_key_among_the_arguments_comes_from_its_variable(project, monkeypatch, words):
+    monkeypatch.setenv("MY_API_KEY", "open-sesame")
+    repro = project({}, *words)
+    command = repro.stages[0].command
+    assert (repro.secrets, "sesame" in command) == (("MY_API_KEY",), False)
+    assert subprocess.check_output(["sh", "-c", command], text=True).endswith("open-sesame\n")

@@ -20,6 +20,8 @@ _OWN_ENVIRONMENT = re.compile(
     r"|(?:source|\.) \S*bin/activate *(?:&&|;) *)"
 )
 _RANKS = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]processes|num_gpus)[= ](\d+)")
+_SECRET_NAME = r"(?:[A-Z0-9_]+_)?(?:TOKEN|SECRET|PASSWORD|(?:API|ACCESS|SECRET|PRIVATE)_?KEY)"
+_SHORTEST_SECRET = 8
 
 
 def find_root(folder: Path) -> Path:
@@ -62,8 +64,9 @@ def command_keys(words: Sequence[str], root: Path, start: Path) -> dict[str, obj
             raise UsageError(f"The test file {quoted(test)} does not exist in {start}.{suggestion(path)}")
     if start != root:
         line = f"cd {shlex.quote(str(start.relative_to(root)))} && {line}"
+    line, secrets = _without_secrets(line)
     ranks = _RANKS.search(line)
-    keys = {"project": os.path.relpath(root, start), "command": line}
+    keys = {"project": os.path.relpath(root, start), "command": line} | ({"secrets": secrets} if secrets else {})
     return keys | ({"nproc": int(ranks[1])} if ranks and int(ranks[1]) > 1 else {})
 
 
@@ -78,6 +81,24 @@ def named_paths(command: str, root: Path) -> list[Path]:
     return [
         path for path in dict.fromkeys(paths) if path not in (root, start) and root in path.parents and exists(path)
     ]
+
+
+def _without_secrets(line: str) -> tuple[str, list[str]]:
+    """Reports show the command. So a key in it is taken from the host's variable, whose name is returned too."""
+    names = []
+    for name, value in sorted(os.environ.items()):
+        if re.fullmatch(_SECRET_NAME, name) and len(value) >= _SHORTEST_SECRET:
+            line, *rest = re.split(rf"(?<![\w./-]){re.escape(value)}(?![\w./-])", line)
+            for after in rest:
+                is_quoted = line.replace("'\"'\"'", "").count("'") % 2
+                line += (f"'\"${{{name}}}\"'" if is_quoted else f"${{{name}}}") + after
+            names += [name] * bool(re.search(rf"\$\{{?{name}\b", line))
+    if typed := re.search(rf"(?<![\w-])({_SECRET_NAME})=['\"]?[\w.+/-]{{{_SHORTEST_SECRET}}}", line):
+        raise UsageError(
+            f"The value of {typed[1]} would be shown in the report. Run `export {typed[1]}=...` first, and write "
+            f"{typed[1]}=${typed[1]} before the command: then it is masked."
+        )
+    return line, names
 
 
 def _quoted(word: str) -> str:
