@@ -110,6 +110,9 @@ def outcome(oracle: Oracle, pair: Pair) -> str:
     if pair.native:
         subject = f"the Python part of {pair.name}"
     verdicts = [oracle.verdict(side) for side in sides]
+    if oracle.truth == pair.without and verdicts[1] in ("pass", "fail"):  # that may be the very output which is wrong
+        does = "changes" if verdicts[1] == "fail" else "does not change"
+        return f"On {build}, {subject} {does} the output. To learn which is right, name a good build with --good."
     if set(verdicts) == {"pass", "fail"} or (oracle.criterion.metric and "unusable" not in verdicts):
         finding = oracle.confirm(*sides, "regression" if verdicts[1] == "fail" else "fix")
         if finding.status == "found" and finding.levels:

@@ -97,6 +97,8 @@ def _explaining_the_bad_end(oracle: Oracle, finding: Finding) -> Finding:
         return finding
     if (passing := _known_pass_beyond(oracle, finding)) is not None:
         return go_on_from(oracle, finding, passing)
+    if (passing := _pass_after_a_detour(oracle, finding)) is not None:
+        return go_on_from(oracle, finding, passing)
     model = bad_end
     moves: list[Span] = []
     while arises_as(model, failing) is False:
@@ -114,6 +116,22 @@ def _explaining_the_bad_end(oracle: Oracle, finding: Finding) -> Finding:
             return finding.as_range(reaching=first).noting(note)
         finding = finding.noting(f"{places} {place_of(new)}, with no pass between them.")
     return finding
+
+
+def _pass_after_a_detour(oracle: Oracle, finding: Finding) -> int | None:
+    """For `compare`: output that is wrong in another way than the bad end's may have been mended before that came."""
+    timeline, (failing, bad_end) = finding.timeline, finding.failing_stretch
+
+    def is_like_end(at: int) -> bool | None:
+        verdict = oracle.verdict(timeline[at])
+        if verdict != "fail":
+            return False if verdict == "pass" else None
+        return oracle.is_on_the_way(timeline[at], timeline[bad_end])
+
+    if failing == bad_end or oracle.is_on_the_way(timeline[failing], timeline[bad_end]):
+        return None
+    last = halve(timeline, failing, bad_end, is_like_end)[0]
+    return last if oracle.verdict(timeline[last]) == "pass" else None
 
 
 def _known_pass_beyond(oracle: Oracle, finding: Finding) -> int | None:

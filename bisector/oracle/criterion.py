@@ -35,7 +35,7 @@ class Criterion:
             return "fail" if self.learns_at_import and self.learned and self.sought_in(observation) else "unusable"
         if self.metric:
             return self._metric_verdict(self.metric, observation)
-        if observation.outcome == "passed":
+        if observation.outcome == "passed" and not (self.compare and self.compare.lack(observation.outputs)):
             return "fail" if self.sought_in(observation) else "pass"
         return "fail" if self.sought_in(observation) else "other_failure"
 

@@ -26,6 +26,7 @@ _RUNS_OF_A_FLAKY_PASS = 12
 _RUNS_OF_A_STEADY_PASS = 3
 _RUNS_OF_A_METRIC = 3
 _CHANCE = 0.005
+_DETOUR = 1.25
 _LEAD, _LEAD_PER_STRAY, _MOST_STRAYS, _MOST_PAIRS = 10, 4, 2, 120
 
 
@@ -126,6 +127,11 @@ class Oracle:
         """With `compare`, the build whose output is right."""
         return self._truth.good
 
+    @property
+    def all_output_varies(self) -> bool:
+        compare = self.criterion.compare
+        return bool(compare and compare.comparison and compare.comparison.all_varies)
+
     def outputs(self, candidate: Candidate) -> list[Outputs]:
         """What is compared, from each run that ended well."""
         return self._truth.outputs(candidate)
@@ -147,6 +153,15 @@ class Oracle:
             return True
         share = compare.comparison.share
         return any(2 * share(one, other) <= share(good[0], other) for one in ours for other in bad)
+
+    def is_on_the_way(self, candidate: Candidate, bad_end: Candidate) -> bool:
+        """Whether its output lies between the truth and that end's, and so can be a part of that difference."""
+        compare, ours, bad = self.criterion.compare, self.outputs(candidate), self.outputs(bad_end)
+        if not (compare and compare.comparison and ours and bad):
+            return True
+        share = compare.comparison.share
+        one, end = max(ours, key=share), max(bad, key=share)
+        return share(one) + share(one, end) <= _DETOUR * share(end)
 
     def all_runs(self) -> list[Run]:
         return self._runs.all()

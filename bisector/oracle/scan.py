@@ -29,6 +29,11 @@ def compare_all(oracle: Oracle, good: Candidate | None, candidates: Sequence[Can
         notes.add(f"The output of {truth.label} is taken as right.")
         if not any(any(oracle.outputs(each)) for each in (truth, *candidates)):
             raise UsageError("The repro prints nothing, so there is nothing to compare. Let it print its results.")
+        if oracle.all_output_varies:
+            raise UsageError(
+                f"All of the output varies from run to run on {truth.label}, so nothing can be compared. Seed the "
+                "repro, and let it print numbers or save tensors."
+            )
     elif good:
         why = oracle.criterion.detail(oracle.runs(good)[-1].observation)
         raise UsageError(

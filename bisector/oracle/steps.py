@@ -18,6 +18,7 @@ def weigh_steps(oracle: Oracle, finding: Finding) -> Finding:
         return finding
     first, last = finding.window
     seen = {at: outputs[-1] for at in range(first, last + 1) if (outputs := oracle.outputs(timeline[at]))}
+    seen = {at: outputs for at, outputs in seen.items() if at in finding.span or not compare.lack(outputs)}
     if not {*finding.span, first, last} <= seen.keys() or not (whole := comparison.share(seen[first], seen[last])):
         return finding
     steps = {(one, other): comparison.share(seen[one], seen[other]) / whole for one, other in pairwise(seen)}

@@ -44,9 +44,18 @@ class Compare:
         message = f'{comparison.where(place, outputs)} is "{now}", not "{before}"'
         return Failure(kind="difference", type=", ".join(self.names), message=message)
 
+    def lack(self, outputs: Outputs) -> str | None:
+        """Why this output is no pass, though none of it differs."""
+        if self.comparison is None or not (place := self.comparison.lacking(outputs)):
+            return None
+        where, before = self.comparison.where(place, outputs), self.comparison.show(place)
+        return f'its output has nothing to compare with "{before}" ({where})'
+
     def detail(self, observation: Observation) -> str | None:
         if failure := self.failure(observation):
             return failure.message
+        if lack := self.lack(observation.outputs):
+            return lack
         largest = self.comparison.largest(observation.outputs) if self.comparison else 0.0
         return f"differs by up to {format_share(largest)}" if largest else None
 

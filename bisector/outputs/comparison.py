@@ -3,9 +3,9 @@
 A number differs only if all the runs of one build lie apart from all of the other's, by much more than they vary.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ Mask = NDArray[np.bool_]
 _GAP = 3.0  # between two builds' ranges, in widths of a range
 _BAND = 2.0  # round the good build's value, in the same widths
 _NEIGHBOURS = 2  # a few runs can agree by chance, so a number is taken to vary as much as those beside it
+_FEW_LINES = 8  # so few alike need not be one quantity, and seldom agree by chance
+_FAR = 10.0  # from the good build's value, in widths of its own range: then it does not matter how the other varies
 _RUNS_TO_BE_STEADY = 5
 
 
@@ -41,7 +43,7 @@ class _Numbers:
     noise: Numbers
     allowed: Numbers  # by the tolerance
     scale: Numbers
-    erratic: Mask  # steady on the good build alone, so that any other value is the whole difference
+    erratic: Mask  # steady, or nearly, on the good build alone, so that any other value is the whole difference
 
     def gaps(self, one: Numbers, other: Numbers) -> Numbers:
         gaps = _apart(one, other)
@@ -84,11 +86,12 @@ class Comparison:
         self.varying_lines = sum(map(len, self._reference.values())) - sum(len(self._reference[key]) for key in steady)
         for key in steady:
             self._learn(key)
-        self._missing = [key for key in steady if self._shows(_count(self._reference, key), key, fewer=True)]
-        # Newer libraries print more, which must not hide what the repro is about.
-        is_otherwise_alike = not self._missing and not any(map(self._first_numbers, self._runs_of_others()))
-        self._added = [key for key in self._new_keys() if is_otherwise_alike or self._is_tensor(key)]
-        self._order = self._changed_order(steady) if is_otherwise_alike and not self._added else []
+        self._missing = [key for key in steady if any(self._shows(runs, key, fewer=True) for runs in self._others)]
+        self._added: list[Key] = []
+        self._order: list[Key] = []
+        for runs in self._others:
+            self._learn_words(runs, steady)
+        self.all_varies = bool(self._reference) and not (steady or self._added)  # so nothing can be compared
 
     @property
     def is_empty(self) -> bool:
@@ -116,6 +119,15 @@ class Comparison:
 
             self._found[outputs] = min(places, key=order, default=None)
         return self._found[outputs]
+
+    def lacking(self, outputs: Outputs) -> Mismatch | None:
+        """The first number that tells the builds apart, and that this run does not have at all."""
+        run = self._read(outputs)
+        for key, each in self._numbers.items():
+            beyond_its_end = (at for at in np.flatnonzero(each.differs) if key not in run or at >= run[key].values.size)
+            if _count(run, key) < len(self._reference[key]) and (at := next(beyond_its_end, None)) is not None:
+                return Mismatch(key, int(at))
+        return None
 
     def first_number(self, outputs: Outputs) -> Mismatch | None:
         """The same, leaving words aside."""
@@ -171,9 +183,6 @@ class Comparison:
     def _table(self, key: Key, run: Tables) -> Table:
         return self._reference[key] if key in self._reference else run[key]
 
-    def _is_tensor(self, key: Key) -> bool:
-        return any(key in run and run[key].tensor for run in self._runs_of_others())
-
     def _in_place_of(self, lacking: Table, run: Tables) -> Table | None:
         new = [table for key, table in run.items() if key not in self._reference and key[0] == lacking.output.name]
         if lacking.tensor:
@@ -200,44 +209,44 @@ class Comparison:
         own, *widths = map(_width, (good, *others))
         self.varying += int((np.maximum.reduce([own, *widths]) > 0).sum())
         differs, erratic = np.zeros(truth.shape, bool), np.zeros(truth.shape, bool)
-        noise = _pooled(np.maximum.reduce([own, *widths]), is_list=is_list)
-        is_fixed = self._is_steady & ~(own > 0).any(axis=None if is_list else 0)
+        pooled = partial(_pooled, is_list=is_list, is_few=not is_list and 0 < len(table.lines) <= _FEW_LINES)
+        noise, own = pooled(np.maximum.reduce([own, *widths])), pooled(own)
+        is_fixed = self._is_steady & (own == 0)
         for runs in others:
-            differs |= np.minimum.reduce([_apart(runs, run).min(axis=0) for run in good]) > _GAP * noise
-            is_off = _apart(runs, truth) > 0
-            erratic |= is_fixed & (is_off.any(axis=0) if self._flaky else is_off.all(axis=0))
-            self.has_erratic |= bool((is_fixed & is_off.any(axis=0) & ~is_off.all(axis=0)).any())
-        erratic &= ~differs
+            is_apart = np.minimum.reduce([_apart(runs, run).min(axis=0) for run in good]) > _GAP * noise
+            is_off = _apart(runs, truth) > _FAR * own
+            at_times, always = is_fixed & is_off.any(axis=0), self._is_steady & is_off.all(axis=0)
+            differs |= is_apart
+            erratic |= (always | (at_times & self._flaky)) & ~is_apart
+            self.has_erratic |= bool((at_times & ~always).any())
         if (differs | erratic).any():
             scale = np.maximum.reduce([_size(runs[0], is_list=is_list) for runs in (good, *others)])
             allowed = self._atol + self._rtol * np.abs(np.where(np.isfinite(truth), truth, 0.0))
-            noise = np.where(erratic, 0.0, noise)
+            noise = np.where(erratic, _GAP * own, noise)
             self._numbers[key] = _Numbers(truth, differs | erratic, noise, allowed, scale, erratic)
 
-    def _shows(self, count: int, key: Key, *, fewer: bool) -> bool:
-        """Whether some build steadily has fewer, or more, of these lines than the good one."""
-        counts = [{_count(run, key) for run in runs} for runs in self._others]
-        telling = [each for each in counts if len(each) == 1 or (self._is_steady and self._flaky)]
-        telling += [each for each in counts if self._is_steady and count not in each]
-        return any(min(each) < count if fewer else max(each) > count for each in telling)
+    def _learn_words(self, runs: Sequence[Tables], steady: Sequence[Key]) -> None:
+        """Newer libraries print more, which must not hide what the repro is about. So that counts only by itself."""
+        lacks_lines = any(self._shows(runs, key, fewer=True) for key in self._missing)
+        is_otherwise_alike = not lacks_lines and not any(map(self._first_numbers, runs))
+        tables = {key: table for run in runs for key, table in run.items() if is_otherwise_alike or table.tensor}
+        added = [key for key in tables if self._shows(runs, key, fewer=False)]
+        self._added = list(dict.fromkeys([*self._added, *added]))
+        if is_otherwise_alike and not (added or self._order):
+            self._order = self._changed_order(runs, steady)
 
-    def _new_keys(self) -> Iterator[Key]:
-        for key in dict.fromkeys(key for run in self._runs_of_others() for key in run):
-            counts = {_count(run, key) for run in self._good}
-            if len(counts) == 1 and self._shows(counts.pop(), key, fewer=False):
-                yield key
+    def _shows(self, runs: Sequence[Tables], key: Key, *, fewer: bool) -> bool:
+        """Whether this build steadily has fewer, or more, of these lines than the good one."""
+        (count, *more), counts = ({_count(run, key) for run in each} for each in (self._good, runs))
+        is_telling = len(counts) == 1 or (self._is_steady and (self._flaky or count not in counts))
+        return not more and is_telling and (min(counts) < count if fewer else max(counts) > count)
 
-    def _changed_order(self, steady: Sequence[Key]) -> list[Key]:
+    def _changed_order(self, runs: Sequence[Tables], steady: Sequence[Key]) -> list[Key]:
         """Two kinds of line that change places."""
         keys = {key for key in steady if self._reference[key].lines}
-        ours, *theirs = (
-            {tuple(filter(keys.__contains__, run)) for run in runs} for runs in (self._good, *self._others)
-        )
-        for orders in theirs if len(ours) == 1 else ():
-            if len(orders) == 1 and orders != ours:
-                pairs = zip(min(ours), min(orders), strict=False)
-                return next((list(pair) for pair in pairs if pair[0] != pair[1]), [])
-        return []
+        ours, theirs = ({tuple(filter(keys.__contains__, run)) for run in each} for each in (self._good, runs))
+        pairs = zip(min(ours), min(theirs), strict=False) if len(ours) == len(theirs) == 1 else ()
+        return next((list(pair) for pair in pairs if pair[0] != pair[1]), [])
 
     def _first_numbers(self, run: Tables) -> list[Mismatch]:
         """Of each table."""
@@ -282,7 +291,7 @@ def _width(runs: Numbers) -> Numbers:
     return _apart(np.sort(runs, axis=0)[-1], np.sort(runs, axis=0)[0])
 
 
-def _pooled(widths: Numbers, *, is_list: bool) -> Numbers:
+def _pooled(widths: Numbers, *, is_list: bool, is_few: bool) -> Numbers:
     """The widest of each number's neighbours, and in a column that varies at all, no less than its narrowest."""
     columns = widths.reshape(-1, 1) if is_list else widths
     finite = np.where(np.isinf(columns), 0.0, columns)
@@ -290,7 +299,7 @@ def _pooled(widths: Numbers, *, is_list: bool) -> Numbers:
     near = np.maximum.reduce([padded[at : at + len(columns)] for at in range(2 * _NEIGHBOURS + 1)])
     least = np.where(finite > 0, finite, np.inf).min(axis=0)
     pooled: Numbers = np.maximum(np.maximum(columns, near), np.where(np.isinf(least), 0.0, least))
-    return pooled.reshape(widths.shape)
+    return np.where(is_few & (widths == 0), 0.0, pooled.reshape(widths.shape))
 
 
 def _size(values: Numbers, *, is_list: bool) -> Numbers:

@@ -23,7 +23,8 @@ def difference_of(finding: Finding, oracle: Oracle) -> Difference | None:
         seen = max(oracle.outputs(candidate), key=comparison.share)
         value, largest, share = comparison.show(place, seen), comparison.largest(seen), comparison.share(seen)
         fails = bool(oracle.failures(candidate))
-        rows.append(BuildOutput(version=candidate.label, fails=fails, value=value, largest=largest, share=share))
+        if fails or not compare.lack(seen):
+            rows.append(BuildOutput(version=candidate.label, fails=fails, value=value, largest=largest, share=share))
     where = comparison.where(place, outputs)
     return Difference(reference=good.label, where=where, builds=rows, rtol=compare.rtol, atol=compare.atol)
 
@@ -71,6 +72,8 @@ def sentence_on_outputs(finding: Finding, oracle: Oracle) -> str | None:
         return f"No older build than {bad.label} could be run to compare it with; give one with --good."
     if comparison.is_empty:
         return f"Nothing was compared, because the repro prints nothing on {good.label} or {bad.label}."
+    if comparison.all_varies:
+        return f"Nothing was compared, because all of {names} varies from run to run on {good.label}."
     if comparison.whole:
         limits = " and ".join(
             f"{k} {v:g}" for k, v in (("rtol", compare.rtol), ("atol", compare.atol)) if v is not None

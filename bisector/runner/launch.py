@@ -57,6 +57,7 @@ class Job:
     ranks: int = 0  # how many get a log of their own
     aliases: Mapping[str, str] = field(default_factory=dict)  # paths of this machine, and their names in logs
     stdout_limit: int = 0  # if not 0, stdout is also kept apart from the logs, up to so many bytes
+    raw_stdout: bool = False  # it is data, which masking would damage; whoever reads it must tidy its texts
     shown_as: str | None = None  # its output is shown as it comes, under this label
     group: Mapping[str, Any] | None = None  # how it keeps in step with the stage's other nodes
 
@@ -147,7 +148,7 @@ class Launcher:
 
     def _show(self, job: Job, lines: Iterable[str]) -> None:
         assert self._note
-        tidy = _tidier(job)
+        tidy = tidier(job)
         self._note("\n".join(f"  {job.shown_as} | {tidy(line)}" for line in lines))
 
     def _confinement(self, job: Job, *folders: Path) -> Confinement:
@@ -176,7 +177,7 @@ def install_hook(site_packages: Path) -> None:
         draft.replace(site_packages / "bisect_watch.pth")
 
 
-def _tidier(job: Job) -> Callable[[str], str]:
+def tidier(job: Job) -> Callable[[str], str]:
     redactor = Redactor(job.confinement.secrets.values())
 
     def tidy(text: str) -> str:
@@ -188,7 +189,7 @@ def _tidier(job: Job) -> Callable[[str], str]:
 
 
 def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
-    tidy = _tidier(job)
+    tidy = tidier(job)
     logs = {name: tidy(text) for name, text in report["logs"].items()}
     last_rank = max((int(name) for name, text in logs.items() if text and name.isdigit()), default=-1)
     output = RunOutput(

@@ -16,7 +16,7 @@ from bisector.model.observation import Observation
 from bisector.model.output import STDOUT, Output
 from bisector.repro import Stage
 from bisector.runner.agent.outputs import UNWRITTEN, matching_files
-from bisector.runner.launch import Finished, Launcher
+from bisector.runner.launch import Finished, Launcher, tidier
 from bisector.runner.observing import has_passed
 from bisector.runner.rendezvous import Rendezvous, free_port
 from bisector.runner.request import RunRequest
@@ -95,12 +95,16 @@ def _written(launcher: Launcher, request: RunRequest, venv: Venv, folders: RunFo
     reader = Stage(command=shlex.join(["python", str(launcher.agent / "outputs.py"), *patterns]))
     job = stage_job(replace(request, patch={}), reader, venv, folders, Accelerators(), Rendezvous(free_port()))
     finished = launcher.run(
-        replace(job, ranks=0, shown_as=None, timeout=_PATIENCE, stdout_limit=_LONGEST_ANSWER), cancel
+        replace(job, ranks=0, shown_as=None, timeout=_PATIENCE, stdout_limit=_LONGEST_ANSWER, raw_stdout=True), cancel
     )
     if finished.output.exit_code != 0 or not (printed := finished.stdout["main"]):
         reasons = [failure.headline for failure in diagnose_run(finished.output).failures]
         raise _UnreadableError(f"{', '.join(patterns)} cannot be read: {next(iter(reasons), 'there is too much')}")
-    answer = json.loads(printed.splitlines()[-1])
+    answer, tidy = json.loads(printed.splitlines()[-1]), tidier(job)
     if "trouble" in answer:
-        raise _UnreadableError(answer["trouble"])
+        raise _UnreadableError(tidy(answer["trouble"]))
+    for output in answer["outputs"]:
+        output["text"] = tidy(output["text"])
+        for named in (output, *output["tensors"]):
+            named["name"] = tidy(named["name"])
     return list(map(Output.model_validate, answer["outputs"]))

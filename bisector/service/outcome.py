@@ -284,6 +284,8 @@ class ReproCheck:
                 return self._broken_if_proven(finding, what)
         if not any(oracle.outputs(self.newest)):
             return "unusable", "It prints nothing, so there is nothing to compare."
+        if oracle.all_output_varies:
+            return "unusable", "All of its output varies from run to run, so nothing can be compared."
         if incident and not incident.doubt:
             return self._recovered(incident)
         is_first = truth == self.newest

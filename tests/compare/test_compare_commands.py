@@ -54,3 +54,23 @@ def test_try_compares_a_file_with_the_first_build_and_never_passes_one_that_is_m
     alone = world.bisect("try", repro, day(3))
     assert (alone.code, "nothing to be compared with" in alone.err) == (2, True)
     assert world.bisect("try", repro, day(3), "--good", day(2)).code == 1
+
+
+def test_a_file_with_secrets_in_it_is_compared_without_them(world):
+    publish(world, 1.0, 2.0)
+    source = """import json, os, torch
+json.dump([torch.work(), os.environ["KEY"], "https://host/data?token=abc"], open("out.json", "w"))"""
+    repro = world.repro(source, compare="out.json", secrets=["KEY"])
+    outcome = world.bisect("try", repro, day(1), day(2), "--json", KEY="open-sesame")
+    assert outcome.json["probes"][1]["detail"].startswith(
+        'line 1 of out.json is "[2.0, "***", "https://host/data?token=***"]"'
+    )
+
+
+def test_without_a_good_build_a_patch_is_only_said_to_change_the_output(world):
+    publish(world, 2.0)
+    patch = world.root / "fix.diff"
+    patch.write_text("--- a/torch/core.py\n+++ b/torch/core.py\n@@ -2 +2 @@\n-    return 2.0\n+    return 1.0\n")
+    repro = world.repro("import torch\nprint(torch.work())", compare="stdout")
+    message = world.bisect("try", repro, day(1), "--patch", patch, "--json").json["message"]
+    assert "fix.diff changes the output" in message and "--good" in message

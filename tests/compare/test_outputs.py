@@ -130,6 +130,17 @@ def test_in_a_summarised_tensor_one_swap_shows_and_drift_within_the_tolerance_do
     assert "block from element 1000 of a.npy" in first_difference(good, saved(values))[0]
 
 
+@pytest.mark.parametrize("mask", [-np.inf, np.nan])
+def test_masked_elements_do_not_hide_the_rest_of_a_summarised_tensor(read, mask):
+    values = np.full(MOST_VALUES + 1, mask)
+    values[::2] = 1.0
+    np.save("a.npy", values)
+    good = read("a.npy")
+    for at, value in ((1002, 0.5), (1001, 1.0), (1002, mask)):
+        np.save("a.npy", np.where(np.arange(values.size) == at, value, values))
+        assert first_difference(good, read("a.npy"))
+
+
 def test_a_text_file_is_the_same_as_windows_saves_it(read, tmp_path):
     (tmp_path / "a.csv").write_bytes(b"step,loss\n1,0.5\n")
     good = read("a.csv")

@@ -6,8 +6,11 @@ from random import Random
 
 import pytest
 
+from bisector.model.errors import UsageError
+from bisector.model.events import Notes, ignore
 from bisector.model.output import Output
 from bisector.oracle import Criterion, bisect
+from bisector.oracle.scan import compare_all, scan
 from bisector.oracle.truth import Compare
 from bisector.results.difference import difference_of, sentence_on_outputs
 from tests.support.simulation import SimulatedRunner, failed, oracle_on, passed, timeline
@@ -132,3 +135,52 @@ def test_compare_is_suggested_when_both_ends_pass_with_different_numbers(bad, is
     oracle = oracle_on(SimulatedRunner(lambda at, terms: passed(logs={"rank0": logs[at]})))
     sentence = sentence_on_outputs(bisect(oracle, timeline(2), "regression"), oracle)
     assert ("--compare stdout" in (sentence or "")) == is_suggested
+
+
+@pytest.mark.parametrize("instead", ["", "loss tensor(2)", "error: it is swallowed"])
+def test_a_build_that_lacks_the_number_does_not_pass(instead):
+    finding, oracle, _ = search(lambda at: ["loss 1", instead, "loss 2"][at], 3)
+    assert (finding.status, finding.span) == ("range", (0, 2))
+    (run, *_) = oracle.runs(finding.timeline[1])
+    assert 'nothing to compare with "loss 1"' in oracle.criterion.detail(run.observation)
+
+
+@pytest.mark.parametrize("rtol", [None, 0.01])
+@pytest.mark.parametrize("spike", ["nan", 5, 0.2])
+def test_rule_11_another_difference_that_went_away_is_not_the_answer(spike, rtol):
+    finding, _, _ = search(losses(1, 1, spike, spike, spike, 1, 1, 2, 2), 9, rtol=rtol)
+    assert (finding.status, finding.span) == ("found", (6, 7))
+
+
+def test_a_bare_number_is_not_hidden_by_the_time_on_the_next_line():
+    random = Random(0)
+    finding, _, _ = search(lambda at: f"{0.51 if at >= 3 else 0.5}\n{random.gauss(3, 0.1)}", 6)
+    assert (finding.status, finding.span) == ("found", (2, 3))
+
+
+def test_garbage_is_found_though_the_good_build_has_a_little_noise():
+    random = Random(0)
+    finding, _, _ = search(lambda at: f"sum {random.gauss(1, 1000 if at >= 3 else 1e-6)}", 6)
+    assert (finding.status, finding.span) == ("found", (2, 3))
+
+
+def tried(prints, size):
+    runner = SimulatedRunner(lambda at, terms: printed(prints(at)))
+    oracle, builds = oracle_on(runner, Criterion(compare=Compare(("stdout",)))), timeline(size).candidates
+    compare_all(oracle, None, builds, Notes(ignore))
+    return [row.verdict for row in scan(oracle, builds)]
+
+
+def test_one_build_of_a_scan_does_not_hide_the_difference_of_another():
+    assert tried(["loss 1", "loss 1\nmismatch", "loss 2"].__getitem__, 3) == ["pass", "fail", "fail"]
+    random = Random(0)
+    spread = [(1, 1e-6), (1.5, 1e-6), (1, 1000)]
+    assert tried(lambda at: f"sum {random.gauss(*spread[at])}", 3) == ["pass", "fail", "fail"]
+
+
+def test_output_that_varies_as_a_whole_is_never_called_the_same():
+    random = Random(0)
+    finding, oracle, _ = search(lambda at: f"sha256_{random.getrandbits(64):x}", 2)
+    assert "Nothing was compared" in sentence_on_outputs(finding, oracle)
+    with pytest.raises(UsageError, match="varies"):
+        tried(lambda at: f"sha256_{random.getrandbits(64):x}", 2)

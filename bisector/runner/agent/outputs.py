@@ -176,6 +176,9 @@ def _contents(path: str) -> Sequence[Tensor | str]:
 def _summary(block: Sequence[float]) -> list[float]:
     """None of these is beyond a tolerance unless an element is. The last changes with any value, sign or order."""
     size = sum(map(abs, block)) + sum(accumulate(block)) / (2 * len(block))
+    if not math.isfinite(size) and not all(map(math.isfinite, block)):  # a mask must not hide the elements beside it
+        size = _summary([each if math.isfinite(each) else 0.0 for each in block])[-1]
+        return [block[0], math.nan if any(map(math.isnan, block)) else min(block), max(block), size]
     return [block[0], min(block), max(block), size / (1.5 * len(block))]
 
 
