@@ -249,11 +249,15 @@ class Bisection:
         depth = self._options.depth
         builder.update(repro=self.repro_info)
         if has_nightlies_within(finding) and depth != "release":
-            self._announce(without_false_neighbours(self.oracle, finding), builder)
-            finding = descend(self.oracle, finding, self._notes)
+            so_far = self._keep(without_false_neighbours(self.oracle, finding), builder)
+            if has_index := self._home.settings.nightly_index != "none":
+                self._home.note(f"{so_far} Going on into the nightlies.")
+            finding = descend(self.oracle, finding, self._notes, has_index=has_index)
         finding = without_false_neighbours(self.oracle, finding)
         while depth == "commit" and finding.status == "found":
-            self._announce(finding, builder)
+            self._keep(finding, builder)
+            before, after = (side.label for side in finding.boundary or finding.ends)
+            self._home.note(f"Looking for the cause between {before} and {after}.")
             explained, finding = finding, self._explain(finding, builder)
             if finding.span == explained.span:
                 self._notes.keep(finding.notes)
@@ -387,10 +391,11 @@ class Bisection:
         if finding.boundary:
             self._home.pruner.keep_boundary(f"the boundary of {self._repro.name}", self.wheels_of(finding.boundary))
 
-    def _announce(self, finding: Finding, builder: ResultBuilder) -> None:
+    def _keep(self, finding: Finding, builder: ResultBuilder) -> str:
+        """So that the answer so far outlives an interruption. Returns it."""
         self.take(finding, builder)
         builder.take_runs(self.oracle)
-        self._home.note(builder.save(Runs(self._home.database)).message)
+        return builder.save(Runs(self._home.database)).message
 
     def _machine(self, candidate: Candidate) -> MachineInfo:
         build, collect_env = candidate.build, None

@@ -8,7 +8,8 @@ from bisector.model.result import Direction
 from bisector.oracle import Finding, Oracle, Timeline, bisect
 from bisector.timelines.finder import MOST_DAYS_MOVED
 
-_NONE = "they cannot be had"
+_NONE = "the index no longer has them"
+_TURNED_OFF = "--nightly-index is `none`"
 
 
 def has_nightlies_within(finding: Finding) -> bool:
@@ -19,10 +20,10 @@ def has_nightlies_within(finding: Finding) -> bool:
     return not (before.date and after.date) and bool(before.date or after.date or before.series != after.series)
 
 
-def descend(oracle: Oracle, finding: Finding, notes: Notes) -> Finding:
+def descend(oracle: Oracle, finding: Finding, notes: Notes, *, has_index: bool) -> Finding:
     """The finding on a finer timeline; or this one, with a note, where it has to stand."""
     assert finding.span and finding.boundary
-    reason = _NONE
+    reason = _NONE if has_index else _TURNED_OFF
     try:
         for timeline in finding.timeline.finer(finding.span):
             deeper = _bisect_inward(oracle, timeline, finding.direction)
@@ -37,7 +38,7 @@ def descend(oracle: Oracle, finding: Finding, notes: Notes) -> Finding:
     except MachineError as error:
         reason = str(error).split(". ")[0].rstrip(".")
     before, after = finding.boundary
-    if reason == _NONE and before.build.package != "torch":
+    if reason in (_NONE, _TURNED_OFF) and before.build.package != "torch":
         return finding  # most packages have none
     notes.add(f"The nightlies between {before.label} and {after.label} gave no closer answer: {reason}.")
     return finding

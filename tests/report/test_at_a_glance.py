@@ -20,7 +20,7 @@ from bisector.report.live import LiveView
 from bisector.repro import Metric
 from bisector.repro.keys import ConfigKeys, ReproKeys
 from tests.support.results import ERROR, found, nightly, wordy
-from tests.support.world import day, nightly_version
+from tests.support.world import BUG, day, nightly_version
 
 
 def test_markdown_has_the_answer_above_the_first_fold():
@@ -114,3 +114,10 @@ def test_the_reproduce_blocks_run_as_written_in_a_clean_environment(world, tmp_p
     )
     assert failed.stderr.endswith("RuntimeError: the storage is not resizable\n")
     assert passed.returncode == 0 and f"torch-{nightly_version(1)}" in passed.stdout
+
+
+def test_the_verdict_is_printed_once_and_a_nightly_index_that_is_off_is_named(world):
+    world.release("2.5.0"), world.release("2.6.0", BUG)
+    outcome = world.bisect("run", world.repro(good="2.5.0", bad="2.6.0"), "--nightly-index", "none", "--confirm", 0)
+    assert (outcome.err + outcome.out).count("is the first failing release") == 1
+    assert "gave no closer answer: --nightly-index is" in outcome.out
