@@ -89,6 +89,14 @@ def why_nothing_ran(lines: Sequence[LogLine]) -> str | None:
     return f"{'every test was skipped' if skipped else 'no test ran'} ({runs[-1][1]})"
 
 
+def skipped_tests(log: str) -> int:
+    texts = log.splitlines()
+    totals = [text for _, text in (*_pytest_runs(texts), *_unittest_runs(texts))]
+    return sum(
+        int(one or other) for one, other in re.findall(r"(\d{1,9}) skipped|skipped=(\d{1,9})", "\n".join(totals))
+    )
+
+
 def _pytest_runs(texts: list[str]) -> list[tuple[bool, str]]:
     totals = [found[1] for text in texts if (found := _PYTEST_TOTALS.match(text))]
     runs = [

@@ -24,7 +24,7 @@ from bisector.oracle.runs import MachineFaultError
 from bisector.report import write_reports
 from bisector.repro import Repro
 from bisector.results.difference import difference_of, notes_on_outputs, sentence_on_outputs
-from bisector.results.evidence import notes_on_runs, obstacles_of, probe_row, write_logs
+from bisector.results.evidence import note_on_skipped_tests, notes_on_runs, obstacles_of, probe_row, write_logs
 from bisector.results.sentences import verdict_sentence
 from bisector.results.upgrade import advice_on_another_package
 from bisector.store import Runs
@@ -165,7 +165,7 @@ class ResultBuilder:
 def _notes_on(finding: Finding, oracle: Oracle, failure: Failure | None) -> list[str]:
     if finding.span is None:
         return []
-    notes = [what_was_seen_beyond(oracle, finding)]
+    notes = [what_was_seen_beyond(oracle, finding), note_on_skipped_tests(finding, oracle)]
     if failure and is_anonymous(failure) and not oracle.criterion.expect:
         notes.append(
             "Nothing identifies this failure, so another one would have been taken for it. Let the repro raise or "

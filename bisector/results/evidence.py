@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bisector.failure import same_failure
+from bisector.failure.runners import skipped_tests
 from bisector.model.observation import Run
 from bisector.model.result import Obstacle, ProbeRow
 from bisector.model.units import format_duration
@@ -51,6 +52,22 @@ def notes_on_runs(runs: Sequence[Run], timeout: float) -> list[str]:
             "--fresh runs them again."
         )
     return notes
+
+
+def note_on_skipped_tests(finding: Finding, oracle: Oracle) -> str | None:
+    """A suite also passes where the test that fails is skipped."""
+    assert finding.boundary
+    passing, failing = sides = finding.sides(finding.boundary)
+    ours, theirs = (
+        sum(skipped_tests(log) for run in oracle.runs(side)[-1:] for log in run.observation.logs.values())
+        for side in sides
+    )
+    if ours <= theirs:
+        return None
+    return (
+        f"{passing.label} skipped {counted(ours - theirs, 'test')} more than {failing.label}, so the one that fails "
+        "may not have run there. To make sure, name only that test."
+    )
 
 
 def obstacles_of(finding: Finding, oracle: Oracle) -> list[Obstacle]:

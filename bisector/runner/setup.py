@@ -174,7 +174,9 @@ def _setup_job(request: RunRequest, base: Venv, layer: Layer, constraints: str, 
 
 def _setup_digest(request: RunRequest) -> str:
     repro = request.repro
-    return digest(repro.setup, dict(repro.files), _variables_that_matter(repro), *filter(None, [request.inputs]))
+    modes = sorted(repro.executables) if repro.project else None  # its runs get a copy of the layer's files
+    more = filter(None, [request.inputs, modes])
+    return digest(repro.setup, dict(repro.files), _variables_that_matter(repro), *more)
 
 
 def _variables_that_matter(repro: Repro) -> dict[str, str]:

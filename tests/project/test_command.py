@@ -128,3 +128,18 @@ def test_a_key_that_is_typed_before_the_command_is_in_no_report(project):
     assert key not in outcome.out + outcome.err + "".join(logs(project))
     refused = search(project, *words)
     assert (refused.code, "export WANDB_API_KEY" in refused.out, key in refused.out + refused.err) == (2, True, False)
+
+
+def test_tests_that_only_the_passing_side_skips_are_pointed_out(project):
+    script = "import torch\nprint('1 passed, 1 skipped in 0.1s' if torch.__version__ < '2.7' else '')\ntorch.work()"
+    (project.root / "train.py").write_text(script)
+    (note,) = search(project, "--confirm", 0, "--", "python", "train.py").json["notes"]
+    assert note.startswith("2.6.0 skipped 1 test more than 2.7.0")
+
+
+def test_an_installed_project_is_installed_again_when_a_file_becomes_executable(project):
+    publish_pip(project)
+    write_project(project.root, {"go.sh": "python train.py", "repro.yaml": "project: .\ncommand: ./go.sh\nsetup: echo"})
+    assert project.bisect("try", ".", "2.6").code == 1
+    (project.root / "go.sh").chmod(0o755)
+    assert project.bisect("try", ".", "2.6").code == 0
