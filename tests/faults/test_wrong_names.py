@@ -71,7 +71,8 @@ def test_the_culprit_is_found_among_1100_commits_of_one_night(world, source):
 
 def test_rule_9_an_experiment_without_a_receipt_proves_nothing(world):
     world.nightlies(2, first_bad=2, files={"torch/lib/libtorch_cpu.so": "same"})
-    repro = world.repro(good=1, bad=2, files=["repro.py"], command='env -i PATH="$PATH" python repro.py')
+    out_of_sight = "env -i PATH=\"$PATH\" sh -c 'python repro.py; exit $?'"
+    repro = world.repro(good=1, bad=2, files=["repro.py"], command=out_of_sight)
     result = world.run(repro, "--depth", "commit").json
     assert (result["status"], result["cause"]["kind"]) == ("found", "unknown")
     assert {row["verdict"] for row in result["experiments"]} == {"unusable"}
