@@ -80,7 +80,7 @@ def test_a_metric_passes_only_once_it_is_known_what_is_too_slow(cut, word):
     assert describe_probe(Probed("v1", criterion.verdict(seen), 1, is_judged=criterion.can_judge(seen)))[1] == word
 
 
-@pytest.mark.parametrize(("keys", "name"), [(ReproKeys, "notify"), (ConfigKeys, "nnodes"), (ConfigKeys, "slacks")])
+@pytest.mark.parametrize(("keys", "name"), [(ReproKeys, "notify"), (ConfigKeys, "nnodes"), (ConfigKeys, "timeout")])
 def test_a_key_that_resembles_none_gets_no_guess(keys, name):
     assert "Did you mean" not in keys._unknown(name)
 
@@ -100,7 +100,8 @@ def test_the_reproduce_blocks_run_as_written_in_a_clean_environment(world, tmp_p
     assert len(list(world.root.glob("out/logs/*"))) == len(search.json["probes"])
 
     section = (world.root / "out/report.md").read_text().partition("### Reproduce")[2].partition("\n### ")[0]
-    bad, script, good = (token.content for token in MarkdownIt().parse(section) if token.type == "fence")
+    bad, script, versions, good = (token.content for token in MarkdownIt().parse(section) if token.type == "fence")
+    assert "helper==1.0" in versions
     folder = tmp_path_factory.mktemp("reader")
     (folder / "repro.py").write_text(script)
     variables = {
