@@ -37,6 +37,11 @@ def format_share(share: float) -> str:
     return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
+def format_confidence(probability: float) -> str:
+    """Rounded down, so that a likely answer never reads as a certain one."""
+    return f"{min(int(probability * 1000 + 1e-6), 999) / 10:g}%"
+
+
 def format_size(size: float) -> str:
     if size >= 2**30:
         return f"{size / 2**30:.1f} GB"

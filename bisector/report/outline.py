@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from bisector.model.failure import Failure
 from bisector.model.observation import Verdict
 from bisector.model.result import BuildRef, Cause, CommitRef, DependencyChange, MetricChange, ProbeRow, Result
-from bisector.model.units import format_duration
+from bisector.model.units import format_confidence, format_duration
 from bisector.report.document import (
     Block,
     Bullets,
@@ -160,8 +160,7 @@ def boundary_rows(result: Result) -> Iterator[tuple[str, Line]]:
     if result.coarser:
         yield "Releases", line(mono(result.coarser.before.version), " to ", mono(result.coarser.after.version))
     if result.confidence is not None:
-        # Rounded down, so that a likely answer never reads as a certain one.
-        yield "Confidence", line(f"{min(int(result.confidence * 1000 + 1e-6), 999) / 10:g}%")
+        yield "Confidence", line(format_confidence(result.confidence))
     if result.newest:
         yield "Newest build", line(mono(result.newest.version), f" {_NEWEST[result.newest.verdict]} when it was tried")
 

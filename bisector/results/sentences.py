@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from bisector.model.result import Obstacle, Result
+from bisector.model.units import format_confidence
 from bisector.report.outline import place_of_cause
 from bisector.report.text import counted
 from bisector.repro import Repro
@@ -46,7 +47,7 @@ def _found(result: Result) -> str:
         sentence += f", and the change is commit {result.culprit.commit[:12]}" + (where and f", {where}")
     elif where:
         sentence += f", and the change is {where}"
-    return sentence + (f" (confidence {result.confidence:.1%})." if result.confidence else ".")
+    return sentence + (f" (confidence {format_confidence(result.confidence)})." if result.confidence else ".")
 
 
 def _range(result: Result) -> str:
