@@ -148,9 +148,9 @@ def _packages(home: Home) -> Answer:
 
 def _repository(source: str) -> Answer:
     if source == "none":
-        return "ok", "turned off: causes are narrowed to files, not commits"
+        return "ok", "turned off: causes are narrowed to lines, but no commit is named"
     if shutil.which("git") is None:
-        return "warning", "git is not installed, so causes are narrowed to files, not commits."
+        return "warning", "git is not installed, so causes are narrowed to lines, but no commit is named."
     if source.startswith("/") and not Path(source).is_dir():
         return "warning", f"{source} does not exist. Correct --pytorch-repo."
     return "ok", f"{without_credentials(source)} (asked only when a boundary is found)"
