@@ -22,6 +22,7 @@ from bisector.model.units import format_size
 from bisector.projects.torch import Torch
 from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.projects.torch.variants import current_variants, why_no_current_nightly, why_unsuitable
+from bisector.report.text import counted
 from bisector.repro import load_repro
 from bisector.runner.agent import collective
 from bisector.runner.home import Home
@@ -77,10 +78,10 @@ def check_run(resources: Resources, spec: BuildSpec, nnodes: int) -> Diagnostic:
         build, finder = look_up(resources, repro, notes, lambda finder: find_one(finder, spec), "try")
         with Bisection(resources, repro, Options(fresh=True), finder, [build]) as bisection:
             (run,) = bisection.oracle.observe([Candidate(build)])
-            trouble = run.observation.outcome != "passed" and bisection.oracle.criterion.detail(run.observation)
+            trouble = bisection.oracle.criterion.detail(run.observation)
     except MachineError as error:
         return Diagnostic("real run", "failed", str(error))
-    ranks = f"{nnodes * gpus} GPU{'s' * (nnodes * gpus > 1)}" if gpus else f"{2 * nnodes} CPU ranks"
+    ranks = counted(nnodes * gpus, "GPU") if gpus else f"{2 * nnodes} CPU ranks"
     what = f"an all-reduce over {ranks} with {build.version}, in the {resources.executor.runtime_name} runtime"
     if run.observation.outcome != "passed":
         return Diagnostic("real run", "failed", f"{what}: {trouble}")
