@@ -16,9 +16,10 @@ from bisector.model.result import Direction
 from bisector.oracle.criterion import Criterion, commonest_failure
 from bisector.oracle.guide import Guide
 from bisector.oracle.runs import Runner, TrustedRuns
-from bisector.oracle.side_by_side import Width, disagree, may_have_collided, was_seen_apart
+from bisector.oracle.side_by_side import Width, disagree, may_have_collided, was_seen_apart, widened
 from bisector.oracle.timeline import Finding, Span, Timeline
 from bisector.oracle.truth import Outputs, Truth
+from bisector.oracle.twins import Twins
 from bisector.search import Ask, Conclusion, MetricGoal, Probe, Problem, best_so_far, next_step, runs_for_a_guess
 from bisector.search.ends import FAILING_END_TRIES, FLAKY_FAILING_END_TRIES
 
@@ -26,7 +27,6 @@ _RUNS_OF_A_FLAKY_PASS = 12
 _RUNS_OF_A_STEADY_PASS = 3
 _RUNS_OF_A_METRIC = 3
 _CHANCE = 0.005
-_DETOUR = 1.25
 _LEAD, _LEAD_PER_STRAY, _MOST_STRAYS, _MOST_PAIRS = 10, 4, 2, 120
 
 
@@ -72,7 +72,9 @@ class Oracle:
         self._control = control
         self._guide = guide
         self._width = width
-        self._twins: dict[Candidate, Candidate] = {}  # to one with the same content that has been run
+        self._twins = Twins(
+            runner.content_key, self.runs, self.verdict_of, lambda: not (self.criterion.metric or self.is_flaky)
+        )
         self._bad_end: Candidate | None = None
         self._cut_from: tuple[str | None, Finding] | None = None  # where and between what a metric's cut was measured
         self._truth = Truth(self.runs)
@@ -148,20 +150,12 @@ class Oracle:
     def has_output_of(self, candidate: Candidate, failing: Candidate, passing: Candidate) -> bool:
         """Whether it differs as `failing` does. A broken experiment differs too, but in a way of its own."""
         compare = self.criterion.compare
-        ours, bad, good = map(self.outputs, (candidate, failing, passing))
-        if not (compare and compare.comparison and ours and bad and good):
-            return True
-        share = compare.comparison.share
-        return any(2 * share(one, other) <= share(good[0], other) for one in ours for other in bad)
+        return not compare or compare.is_nearer_to_bad(*map(self.outputs, (candidate, failing, passing)))
 
     def is_on_the_way(self, candidate: Candidate, bad_end: Candidate) -> bool:
         """Whether its output lies between the truth and that end's, and so can be a part of that difference."""
-        compare, ours, bad = self.criterion.compare, self.outputs(candidate), self.outputs(bad_end)
-        if not (compare and compare.comparison and ours and bad):
-            return True
-        share = compare.comparison.share
-        one, end = max(ours, key=share), max(bad, key=share)
-        return share(one) + share(one, end) <= _DETOUR * share(end)
+        compare = self.criterion.compare
+        return not compare or compare.lies_between(self.outputs(candidate), self.outputs(bad_end))
 
     def all_runs(self) -> list[Run]:
         return self._runs.all()
@@ -299,7 +293,7 @@ class Oracle:
                     found, guide = guide.guess(self, timeline, span, direction, runs), None
                     guess = found and (found[0] - first, found[1] - first)
                     continue
-                if wider := self._on_spare_cores(step, problem, probes):
+                if self._width and (wider := widened(step, problem, probes, self._width)):
                     shared += self._take_step(wider, timeline.candidates[first : last + 1], direction, is_shared=True)
                     continue
                 if guide:  # it may lead elsewhere than to the middle
@@ -406,14 +400,6 @@ class Oracle:
         )
         return list(finding.boundary) if _chance_if_alike(passing, failing) > _CHANCE else []
 
-    def _on_spare_cores(self, step: Ask, problem: Problem, probes: Sequence[Probe]) -> Ask | None:
-        """The two ends, and a confirmation, need all their runs whatever each shows."""
-        is_certain = step.purpose == "confirm" or not probes
-        if not (self._width and is_certain) or problem.flaky or problem.metric:
-            return None
-        wider = next_step(replace(problem, jobs=self._width(problem.run_cost)), probes)
-        return replace(wider, likely_next=()) if isinstance(wider, Ask) and len(wider.positions) > 1 else None
-
     def _unless_collided(self, shared: list[Run], timeline: Timeline) -> list[Run]:
         """Rule 5: after anything odd, those runs are void, and from then on runs are made one at a time."""
         runs = [run for each in timeline.candidates for run in self.runs(each)] if shared else []
@@ -429,7 +415,7 @@ class Oracle:
     ) -> list[Run]:
         labels = tuple(candidate.label for candidate in candidates)
         self._notes.listener(Window(labels, step.low, step.high, step.steps_left))
-        if step.purpose == "narrow" and self._find_twins([candidates[at] for at in step.positions], candidates):
+        if step.purpose == "narrow" and self._twins.find([candidates[at] for at in step.positions], candidates):
             return []
         before, after, host = candidates[step.low], candidates[step.high], None
         self._runner.focus(before, after, is_final=step.purpose == "confirm")
@@ -441,36 +427,13 @@ class Oracle:
         now, upcoming = ([candidates[at] for at in some] for some in (step.positions, step.likely_next))
         return self._runs.add(now, upcoming, self._control, host, is_steady=not self.is_flaky, side_by_side=is_shared)
 
-    def _find_twins(self, wanted: Sequence[Candidate], others: Sequence[Candidate]) -> bool:
-        """A nightly with nothing new is taken to do as its twin did. That guides the search, and confirms nothing."""
-        count = len(self._twins)
-        for candidate in wanted if self._trusts_twins() else ():
-            if (
-                candidate not in self._twins
-                and not self.runs(candidate)
-                and (key := self._runner.content_key(candidate))
-            ):
-                tested = (each for each in others if {"pass", "fail"} & set(map(self.verdict_of, self.runs(each))))
-                if twin := next((each for each in tested if self._runner.content_key(each) == key), None):
-                    self._twins[candidate] = twin
-        return len(self._twins) > count
-
-    def _trusts_twins(self) -> bool:
-        """Not once a run has disagreed with its twin's, as when the repro looks at the version."""
-        pairs = [(*self.runs(one), *self.runs(other)) for one, other in self._twins.items()]
-        agree = all(len(set(map(self.verdict_of, runs))) <= 1 for runs in pairs)
-        return agree and not (self.criterion.metric or self.is_flaky)
-
     def _state(self, timeline: Timeline, direction: Direction, window: Span) -> tuple[Problem, list[Probe]]:
         first, last = window
         candidates = timeline.candidates[first : last + 1]
         for candidate in candidates:
             self.runs(candidate)  # a stored pass can void another candidate's timeouts
         placed = [(run, at) for at, candidate in enumerate(candidates) for run in self.runs(candidate)]
-        twins = self._twins if self._twins and self._trusts_twins() else {}
-        placed += [
-            (run, at) for at, each in enumerate(candidates) if each in twins for run in self.runs(twins[each])[:1]
-        ]
+        placed += self._twins.borrowed_runs(candidates)
         placed.sort(key=lambda pair: pair[0].id)
         criterion, probes = self.criterion, []
         for run, at in placed:

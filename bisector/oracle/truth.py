@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bisector.outputs import Comparison
 
 MOST = 0.499  # of a difference. One of two equal steps counts.
+_DETOUR = 1.25
 _RUNS_OF_STEADY_OUTPUT, _RUNS_OF_NOISY_OUTPUT, _RUNS_OF_A_FLAKY_DIFFERENCE = 3, 5, 12
 
 Outputs = tuple[Output, ...]
@@ -58,6 +59,21 @@ class Compare:
             return lack
         largest = self.comparison.largest(observation.outputs) if self.comparison else 0.0
         return f"differs by up to {format_share(largest)}" if largest else None
+
+    def is_nearer_to_bad(self, ours: Sequence[Outputs], bad: Sequence[Outputs], good: Sequence[Outputs]) -> bool:
+        """True where there is nothing to tell by."""
+        if not (self.comparison and ours and bad and good):
+            return True
+        share = self.comparison.share
+        return any(2 * share(one, other) <= share(good[0], other) for one in ours for other in bad)
+
+    def lies_between(self, ours: Sequence[Outputs], bad: Sequence[Outputs]) -> bool:
+        """Between the truth and `bad`. True where there is nothing to tell by."""
+        if not (self.comparison and ours and bad):
+            return True
+        share = self.comparison.share
+        one, end = max(ours, key=share), max(bad, key=share)
+        return share(one) + share(one, end) <= _DETOUR * share(end)
 
 
 class Truth:
