@@ -72,11 +72,11 @@ def test_rule_5_an_end_that_was_only_seen_in_company_is_no_side_of_a_boundary(fi
 
 
 @pytest.mark.parametrize(
-    ("ranks", "cores", "load", "memory", "width"),
-    [(1, 2, 1.2, 16, 2), (2, 2, 2, 16, 1), (2, 64, 3, 256, 3), (2, 64, 63, 256, 1), (2, 16, 0, 8, 1)],
+    ("ranks", "cores", "busy", "memory", "width"),
+    [(1, 2, 0.2, 16, 2), (1, 2, 1, 16, 1), (2, 2, 0, 16, 1), (2, 64, 3, 256, 3), (2, 64, 63, 256, 1), (2, 16, 0, 8, 1)],
 )
-def test_only_idle_cores_and_half_of_the_memory_are_used(ranks, cores, load, memory, width):
-    assert runs_at_once(ranks, cores, load, memory * GB) == width
+def test_only_idle_cores_and_half_of_the_memory_are_used(ranks, cores, busy, memory, width):
+    assert runs_at_once(ranks, cores, busy, memory * GB) == width
 
 
 @pytest.mark.parametrize("jobs", [None, 1])
