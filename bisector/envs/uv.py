@@ -43,7 +43,8 @@ class Uv:
         """Return its output. A failure that is not the machine's raises UnusableBuildError."""
         argv = [find_uv_bin(), "--cache-dir", str(cache), "--no-config", "--color=never", *arguments]
         with subprocess.Popen(
-            ["nice", "-n", "19", *argv] if cancel.background else argv,
+            # No lower: it cannot be raised when the build is needed, and on a busy machine it would starve.
+            ["nice", "-n", "4", *argv] if cancel.background else argv,
             env=self._variables(),
             cwd="/",
             stdin=subprocess.DEVNULL,
