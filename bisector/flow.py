@@ -277,7 +277,11 @@ class Bisection:
 
     def describe(self, plan: Plan) -> list[str]:
         device = self._executor.accelerators.identity if self._device == "cuda" else "the CPU"
-        return [plan.sentence, plan.choices(device, self._executor.runtime_name), plan.cost(*self.downloads(plan))]
+        count, size = self.downloads(plan)
+        is_steady = not (self._repro.flaky or self._repro.metric)
+        may_guess = bool(count and is_steady and self._guide and plan.timeline and self._guide.covers(plan.timeline))
+        cost = plan.cost(count, size, may_guess=may_guess)
+        return [plan.sentence, plan.choices(device, self._executor.runtime_name), cost]
 
     def downloads(self, plan: Plan) -> tuple[int, int | None]:
         """How many wheels, and how many bytes."""

@@ -109,7 +109,7 @@ class CauseFirst:
         names = first_few(list(dict.fromkeys(f"`{each.name or each.path}`" for each in chosen)), 3)
         self._listener(
             Note(
-                f"{names} seems to decide the outcome, and the deciding change lies between {timeline[before].label} "
+                f"The outcome seems to depend on {names}, and on the change made between {timeline[before].label} "
                 f"and {timeline[after].label}. Those two are tried first."
             )
         )

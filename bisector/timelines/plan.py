@@ -45,7 +45,7 @@ class Plan:
         steps = math.ceil(math.log2(len(inner) + 1)) - sum(map(has_runs, inner))
         return len(ends & new) + max(0, min(steps, len(new - ends)))
 
-    def cost(self, count: int, size: int | None) -> str:
+    def cost(self, count: int, size: int | None, *, may_guess: bool) -> str:
         if not count:
             return "The cache has what is likely to be needed."
         amount, sample = f" ({format_size(size)})" if size else "", self.builds[-1]
@@ -54,7 +54,8 @@ class Plan:
         libraries = (
             ", and up to 3 GB of CUDA libraries for each CUDA version" if has_cuda and sample.package == "torch" else ""
         )
-        return f"To download: about {count} wheel{'s' * (count > 1)}{amount}{libraries}."
+        fewer = " Four wheels may do, if the cause is a Python function." if may_guess and count > 4 else ""
+        return f"To download: about {count} wheel{'s' * (count > 1)}{amount}{libraries}.{fewer}"
 
 
 def make_plan(finder: Finder, repro: Repro, skip: Sequence[BuildSpec]) -> Plan:

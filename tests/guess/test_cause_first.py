@@ -38,7 +38,7 @@ def test_four_wheels_name_the_night_and_the_function_although_it_changed_three_t
         assert outcome.boundary == (nightly_version(12), nightly_version(13))
         assert nights(index.downloads) == [1, 12, 13, NIGHTS]
         assert outcome.json["cause"]["functions"] == [{"file": "torch/core.py", "name": "work"}]
-        assert "`work` seems to decide the outcome" in outcome.err
+        assert "The outcome seems to depend on `work`" in outcome.err
 
         index.requests.clear()
         again = run(world, index, "--depth", "commit").json
