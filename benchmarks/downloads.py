@@ -14,6 +14,8 @@ from pathlib import Path
 from statistics import median
 from urllib.parse import quote
 
+import psutil
+
 from benchmarks.loops import Timing, bisect_run, plain_loop, scratch
 from benchmarks.replays import BusyReplay, NativeReplay
 from bisector.envs.pruning import disk_usage
@@ -87,16 +89,21 @@ class Replays:
 
 
 def on_releases(arguments: Sequence[str]) -> Cost:
-    """To the function. Only whole torch wheels are counted: not CUDA's libraries, nor the parts that were read."""
+    """To the function. The bytes are all that this machine received meanwhile, CUDA's libraries included."""
     expected = json.loads((RELEASES / "expected.json").read_text())
     where = ["--release-index=pypi", "--nightly-index=none", "--repository=none", "--cache-size=60g"]
+    before = _received()
     with scratch() as home:
         timing = bisect_run(home, load_repro(str(RELEASES / "repro.yaml")), [*where, *arguments])
         with Database(home / "bisect.sqlite") as database:
-            sizes = [each["facts"]["size"] for each in Facts(database, "wheel").all().values()]
+            wheels = len(Facts(database, "wheel").all())
     if (timing.first_bad, timing.functions) != (expected["after"], expected["functions"]):
         sys.exit(f"{timing.first_bad} and {timing.functions} were named.")
-    return Cost(timing.seconds, timing.runs, len(sizes), sum(sizes) / MB)
+    return Cost(timing.seconds, timing.runs, wheels, (_received() - before) / MB)
+
+
+def _received() -> int:
+    return sum(each.bytes_recv for name, each in psutil.net_io_counters(pernic=True).items() if name != "lo")
 
 
 @contextmanager
@@ -125,17 +132,16 @@ def cache_row(searches: int = 30, limit: int = 5) -> str:
 def rows(replays: Replays) -> dict[str, Contenders]:
     tool = replays.tool
     return {
-        "replay": {"the uv loop": replays.loop, "bisect run": tool},
-        "slow-link": {"the uv loop": lambda: replays.loop(200), "bisect run": lambda: tool(mbit=200)},
-        "long-window": {"60 nights": tool, "600 nights": lambda: tool(nights=600)},
+        "replay": {"the uv loop": replays.loop, "bisect run": tool, "600 nights": lambda: tool(nights=600)},
+        "slow-link": {
+            "the uv loop": lambda: replays.loop(200),
+            "bisect run": lambda: tool(mbit=200),
+            "many changed functions": lambda: tool(mbit=200, kind=BusyReplay),
+        },
         "releases": {"halving": lambda: on_releases(HALVING), "bisect run": lambda: on_releases([])},
         "native": {
             "halving": lambda: tool(HALVING, 200, kind=NativeReplay),
             "bisect run": lambda: tool(mbit=200, kind=NativeReplay),
-        },
-        "busy": {
-            "halving": lambda: tool(HALVING, 200, kind=BusyReplay),
-            "bisect run": lambda: tool(mbit=200, kind=BusyReplay),
         },
     }
 
@@ -152,10 +158,10 @@ def compare(row: str, contenders: Contenders, repeat: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help="replay, slow-link, long-window, releases, native, busy, cache; or all")
+    parser.add_argument("rows", nargs="*", help="replay, slow-link, releases, native, cache; by default all")
     parser.add_argument("--wheel", type=Path, help="the real wheel to make the replays from")
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--no-baseline", action="store_true", help="measure only the second contender of each row")
+    parser.add_argument("--no-baseline", action="store_true", help="leave out the first contender of each row")
     options = parser.parse_args()
     with scratch() as folder:
         known = rows(Replays(options.wheel, folder))
