@@ -1,5 +1,6 @@
 """From end to end on real torch: the planted day and commit, with the real error under two ranks."""
 
+import datetime as dt
 import os
 import shutil
 
@@ -37,6 +38,9 @@ def test_finds_the_planted_day_and_commit(runtime, real_replay, tmp_path, reques
     if runtime == "apptainer":
         use_apptainer(world, real_replay.folder)
     command = ("run", REPROS / "local_state_dict.yaml", "--json")
+    if runtime != "local":  # the whole window and the whole confirmation are the same in every runtime
+        day = dt.date.fromisoformat(planted["day"])
+        command += ("--good", day - dt.timedelta(1), "--bad", day + dt.timedelta(1), "--confirm", 1)
 
     dated = world.bisect(*command, "--depth", "nightly")
     assert dated.code == 0, dated.err

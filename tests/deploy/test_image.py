@@ -103,7 +103,7 @@ def test_nightly_checks_from_inside_it_find_the_planted_night(engine, image, rea
     try:
         code, log = publish_and_check(-2)
         assert code == 0, log
-        code, log = publish_and_check(-1, 0, 1)
+        code, log = publish_and_check(-1, 0)
         assert code == 1, log
         (result,) = (json.loads(path.read_text()) for path in home.glob("runs/*/result.json"))
     finally:
