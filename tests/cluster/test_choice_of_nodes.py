@@ -5,7 +5,7 @@ import pytest
 
 from bisector.model.errors import MachineError
 from bisector.model.observation import Terms
-from bisector.runner.cluster.driver import RayNode, candidates, largest_group, least_busy, nodes_of, preferred, slots_of
+from bisector.runner.cluster.choice import RayNode, candidates, largest_group, least_busy, nodes_of, preferred, slots_of
 
 REPRO = Path("repro.yaml")
 

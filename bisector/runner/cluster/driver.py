@@ -1,4 +1,4 @@
-"""Ray's driver, a program that `RayExecutor` starts. It says which nodes may take a request; Ray finds the room."""
+"""Ray's driver, a program that `RayExecutor` starts. It reserves room on the chosen nodes, and sends them tasks."""
 
 import dataclasses
 import math
@@ -8,8 +8,7 @@ import threading
 import time
 import traceback
 import uuid
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -26,15 +25,26 @@ from bisector.index.wheel_cache import CacheLayout
 from bisector.machine import Accelerators
 from bisector.model.cancel import Cancel
 from bisector.model.errors import BisectError, MachineError
-from bisector.model.observation import Observation, hosts_of
+from bisector.model.observation import Observation
 from bisector.model.settings import Settings
 from bisector.runner.cluster import node as tasks
+from bisector.runner.cluster.choice import (
+    RayNode,
+    by_reason,
+    candidates,
+    has_build,
+    largest_group,
+    least_busy,
+    no_node_left,
+    nodes_of,
+    preferred,
+    slots_of,
+)
 from bisector.runner.cluster.executor import HOW_TO_INSTALL, SILENCE, TIME_TO_CLEAN_UP, serve, summary
 from bisector.runner.cluster.mirror import Board, Membership
 from bisector.runner.request import RunRequest
 from bisector.runner.runtimes import SandboxLostError
 
-_MOST_SLOTS = 16  # beyond that a round saves little, and every slot costs a download
 _HEAD_START = 0.5  # seconds: of a needed run over a prefetch, and of a node that has the build over the others
 
 Options = dict[str, Any]  # of a task
@@ -42,20 +52,6 @@ Options = dict[str, Any]  # of a task
 
 class _RefusedError(Exception):
     """A node cannot take a request, and has been left out for its repro."""
-
-
-@dataclasses.dataclass(eq=False)
-class RayNode:
-    id: str
-    name: str
-    cpus: int
-    gpus: int
-    alive: bool = True
-    losses: int = 0
-    installed: set[str] = dataclasses.field(default_factory=set)  # keys of locks
-    working: list[RunRequest] = dataclasses.field(default_factory=list)
-    refusals: dict[Path, str] = dataclasses.field(default_factory=dict)  # by repro
-    receiving: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
 
 class RayDriver:
@@ -104,7 +100,7 @@ class RayDriver:
         return any(node.alive and key in node.installed for node in self._nodes)
 
     def prepare(self, cancel: Cancel, request: RunRequest) -> Observation | None:
-        if any(_has_build(node, request) for node in self._candidates(cancel, request)):
+        if any(has_build(node, request) for node in self._candidates(cancel, request)):
             return None  # `execute` does the rest, on the node that has room by then
         cancel.sleep(_HEAD_START * cancel.background)
         return _observation(*self._perform(cancel, "prepare", request, 0, 0))
@@ -213,86 +209,17 @@ class RayDriver:
             asked = {node: threads.submit(self._ask, node, cancel, *work) for node in nodes}
         troubles = {node: str(error) for node in nodes if isinstance(error := asked[node].exception(), BisectError)}
         if len(troubles) == len(nodes):
-            raise _no_node_left(troubles)
+            raise no_node_left(troubles)
         self._leave_out(troubles)
         return {node: asked[node].result() for node in nodes if node not in troubles}
 
     def _leave_out(self, reasons: Mapping[RayNode, str]) -> None:
-        for sentence in _by_reason(reasons):
+        for sentence in by_reason(reasons):
             self._note(f"Left out {sentence}")
-
-
-def nodes_of(records: Sequence[Mapping[str, Any]]) -> list[RayNode]:
-    """From `ray.nodes()`. A node that was given no name of its own has its address for one."""
-    nodes = []
-    for each in (each for each in records if each["Alive"]):
-        name = each["NodeManagerHostname" if each["NodeName"] == each["NodeManagerAddress"] else "NodeName"]
-        cpus, gpus = (int(each["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
-        nodes.append(RayNode(each["NodeID"], name, cpus, gpus))
-    uses = Counter(node.name for node in nodes)
-    for node in nodes:
-        node.name += f"-{node.id[:6]}" * (uses[node.name] > 1)
-    return sorted(nodes, key=lambda node: node.name)
-
-
-def largest_group(kinds: Mapping[RayNode, Hashable]) -> list[RayNode]:
-    """Of the nodes that are of one kind, those with the most GPUs, and then the most CPUs."""
-    groups = defaultdict(list)
-    for node, kind in kinds.items():
-        groups[kind].append(node)
-    return max(groups.values(), key=lambda nodes: (sum(n.gpus for n in nodes), sum(n.cpus for n in nodes)))
-
-
-def slots_of(nodes: Sequence[RayNode]) -> int:
-    return min(sum(min(node.gpus, node.cpus) for node in nodes) or sum(node.cpus for node in nodes), _MOST_SLOTS)
-
-
-def candidates(nodes: Sequence[RayNode], request: RunRequest, measuring: str | None) -> list[RayNode]:
-    """Those that may take a request. `measuring` has made the repro's runs so far. Raises if none may."""
-    repro, gpus, terms = request.repro.path, request.gpus, request.terms
-    reasons = {}
-    for node in nodes:
-        if not node.alive:
-            reasons[node] = "It was lost."
-        elif any(node.name in hosts_of(host) for host in terms.faulty_hosts):
-            reasons[node] = "It is faulty: builds that pass elsewhere fail there."
-        elif node.gpus < gpus:
-            reasons[node] = f"It has fewer than {gpus} GPUs."
-        elif repro in node.refusals:
-            reasons[node] = node.refusals[repro]
-    if len(reasons) == len(nodes):
-        raise _no_node_left(reasons)
-    able, count = [node for node in nodes if node not in reasons], request.repro.nnodes
-    if len(able) < count:
-        raise MachineError(
-            " ".join(
-                [f"The repro needs {count} nodes, and the Ray cluster has {len(able)} for it.", *_by_reason(reasons)]
-            )
-            + " Add nodes, or leave out --ray to run them all on this machine."
-        )
-    # Alike nodes still differ in speed, and that must not look like a change between builds.
-    for host in (measuring if request.repro.metric else None, terms.host):
-        if len(named := [node for node in able if node.name in hosts_of(host)]) == count:
-            return named
-    return able[:count] if request.repro.metric else able
-
-
-def preferred(nodes: Sequence[RayNode], request: RunRequest) -> list[RayNode]:
-    """Those that have lost the fewest tasks, and of them those that have the build."""
-    ranks = {node: (node.losses, not _has_build(node, request)) for node in nodes}
-    return [node for node in nodes if ranks[node] == min(ranks.values())]
-
-
-def least_busy(nodes: Sequence[RayNode]) -> RayNode:
-    return min(nodes, key=lambda node: (len(node.working), len(node.installed)))
 
 
 def _series(request: RunRequest) -> tuple[Path, str]:
     return request.repro.path, request.lock.interpreter.identity
-
-
-def _has_build(node: RayNode, request: RunRequest) -> bool:
-    return all(lock.key in node.installed for lock in request.locks)
 
 
 def _observation(text: str | None, host: str) -> Observation | None:
@@ -317,18 +244,6 @@ def _together(
     for future in ended:
         future.result()
     return futures[0].result()
-
-
-def _no_node_left(reasons: Mapping[RayNode, str]) -> MachineError:
-    why = " ".join(_by_reason(reasons)) or "None has a CPU for tasks."
-    return MachineError(f"No node of the Ray cluster can do this. {why} Mend that and run the command again.")
-
-
-def _by_reason(reasons: Mapping[RayNode, str]) -> list[str]:
-    return [
-        f"{', '.join(node.name for node in reasons if reasons[node] == reason)}: {reason}"
-        for reason in dict.fromkeys(reasons.values())
-    ]
 
 
 def _join(address: str) -> list[RayNode]:
