@@ -30,8 +30,8 @@ from bisector.model.errors import MachineError, UnusableBuildError
 from bisector.projects.torch.building import build_variables
 from bisector.repro import Repro
 from bisector.runner.launch import Job, Launcher
+from bisector.runner.network import network_access
 from bisector.runner.runtimes import Confinement
-from bisector.runner.setup import network_access
 from bisector.store import Facts
 from bisector.store.locks import file_lock
 

@@ -10,7 +10,6 @@ from bisector.envs.lock import Lock
 from bisector.envs.pruning import Pruner, disk_usage
 from bisector.envs.venv import Venv
 from bisector.envs.workspace import Workspace, remove_tree
-from bisector.index import pip_config
 from bisector.index.wheel_cache import CacheLayout
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
@@ -19,13 +18,13 @@ from bisector.model.observation import SetupResult
 from bisector.repro import Repro
 from bisector.runner.downloads import downloads_for
 from bisector.runner.launch import Job, Launcher
+from bisector.runner.network import network_access
 from bisector.runner.request import RunRequest, write_files
 from bisector.runner.runtimes import Confinement
 from bisector.runner.warmup import NotReadyError
 from bisector.store.locks import file_lock
 
 _PATIENCE = 3600.0
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
 _READ_BY_BUILD_TOOLS = re.compile(
     r"BUILD|COMPIL|INSTALL|MAKE|FLAGS|ARCH|PATH|HOME|ROOT|PROXY|JOBS|FORCE|VERSION|CUDA(?!_VISIBLE|_LAUNCH)|ROCM|NVCC"
     r"|^(CC|CXX|LD|DEBUG|(PIP|UV|GIT|HF|SSL|USE|WITH|NO|SETUPTOOLS|CARGO)_\w+)$"
@@ -57,23 +56,6 @@ def layer_of(request: RunRequest, base: Venv) -> Layer | None:
         return None
     root = base.root.parent.parent / "layers" / digest(base.root.name, _setup_digest(request))[:20]
     return Layer(root, Venv(root / "venv", base.interpreter))
-
-
-def network_access(folder: Path, *, with_pip: bool = True) -> tuple[dict[str, str], dict[str, str]]:
-    """Plain and secret variables that reach the network as this machine does. A CA bundle is copied to `folder`."""
-    plain = {}
-    bundle = pip_config.ca_bundle()
-    if bundle and Path(bundle).is_file():
-        (folder / "ca.pem").write_bytes(Path(bundle).read_bytes())
-        plain = dict.fromkeys(_CA_VARIABLES, str(folder / "ca.pem"))
-    routes = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
-    if with_pip:
-        routes["PIP_INDEX_URL"] = pip_config.index_url()
-        routes["PIP_EXTRA_INDEX_URL"] = " ".join(url for url in pip_config.extra_index_urls() if url.startswith("http"))
-        routes["PIP_FIND_LINKS"] = " ".join(pip_config.find_links())
-        routes["PIP_NO_INDEX"] = str(int(pip_config.no_index()))
-    secret = {name: value for name, value in routes.items() if "@" in value}
-    return plain | {name: value for name, value in routes.items() if name not in secret}, secret
 
 
 class SetupRunner:

@@ -12,10 +12,11 @@ from bisector.projects.torch.launch import torchrun_arguments
 from bisector.repro import Stage
 from bisector.runner.downloads import downloads_for
 from bisector.runner.launch import NOT_THE_REPRO, Job
+from bisector.runner.network import network_access
 from bisector.runner.rendezvous import Rendezvous
 from bisector.runner.request import RunRequest, write_files
 from bisector.runner.runtimes import Confinement
-from bisector.runner.setup import layer_of, network_access
+from bisector.runner.setup import layer_of
 
 _RANKS_OF_A_COMMAND = 16  # it may start torchrun itself
 _LONGEST_COMPARED = 2**21  # bytes of stdout
