@@ -1,6 +1,5 @@
 """Check the things that a bisection needs from this machine."""
 
-import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from bisector.flow import Bisection, Options, look_up
+from bisector.github.transport import configured_token
 from bisector.index.catalog import Nightlies
 from bisector.index.indexes import Index, PackageIndex
 from bisector.index.names import ANY_VARIANT
@@ -136,8 +136,7 @@ def _database(home: Home) -> Answer:
 def _index(index: Index) -> Answer:
     if index.name == "none":
         return "ok", "turned off"
-    variants = ["cpu"] if index.hides_old_files else index.variants(discover=False)
-    versions = {offer.name.public for variant in variants for offer in index.wheels("torch", variant)}
+    versions = {offer.name.public for variant in index.covering_variants() for offer in index.wheels("torch", variant)}
     return "ok" if versions else "warning", f"{len(versions)} listed on {index.name}"
 
 
@@ -158,5 +157,4 @@ def _repository(source: str) -> Answer:
 
 
 def _github() -> Answer:
-    has_token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
-    return "ok", "a token is set" if has_token else "no token, which only posting needs (GITHUB_TOKEN)"
+    return "ok", "a token is set" if configured_token() else "no token, which only posting needs (GITHUB_TOKEN)"

@@ -149,6 +149,10 @@ class Index:
         """Those that may exist. `discover` allows a large request to learn of new ones."""
         return []
 
+    def covering_variants(self) -> list[str]:
+        """Enough of them to see every version. PyTorch's index has a page for each, and a CPU wheel of all."""
+        return ["cpu"] if self.hides_old_files else self.variants(discover=False)
+
     def wheels(self, project: str, variant: str, *, yanked: bool = False) -> list[Listed]:
         return []
 

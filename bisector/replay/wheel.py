@@ -17,6 +17,7 @@ from zipfile import ZIP_DEFLATED, ZipInfo
 from packaging.utils import parse_wheel_filename
 
 from bisector.model.errors import UsageError
+from bisector.projects.torch.layout import VERSION_FILE
 from bisector.replay import changes
 
 # Beyond these a zip file needs its 64-bit extension. Both leave room for what the replay adds.
@@ -112,8 +113,7 @@ class Archive:
 
 
 KNOWN_TO_FIT = "2.13.0"
-_VERSION_FILE = "torch/version.py"
-_GENERATED = (_VERSION_FILE, "torch/testing/_internal/generated/annotated_fn_args.py")
+_GENERATED = (VERSION_FILE, "torch/testing/_internal/generated/annotated_fn_args.py")
 # A nightly's triton comes from the nightly index alone, and the replay's has none.
 _TRITON = re.compile(r"^Requires-Dist: (pytorch[-_])?triton\b.*\n", re.MULTILINE | re.IGNORECASE)
 
@@ -164,7 +164,7 @@ class SourceWheel:
             members=files,
             digests={name: listed.get(name) or _digest(zipped.read(name)) for name in files},
             python={name: text(name) for name in sources},
-            version_file=text(_VERSION_FILE),
+            version_file=text(VERSION_FILE),
             metadata_file=text(f"{stems[0]}.dist-info/METADATA"),
         )
 
@@ -177,7 +177,7 @@ class SourceWheel:
     def remake(self, version: str, git_version: str, files: Mapping[str, str | None]) -> Archive:
         """This wheel under another version, with `files` replaced, added or (for None) left out."""
         stamped = _assign(_assign(self.version_file, "__version__", version), "git_version", git_version)
-        texts = {**files, _VERSION_FILE: stamped, f"{self.stem}.dist-info/METADATA": self.metadata(version)}
+        texts = {**files, VERSION_FILE: stamped, f"{self.stem}.dist-info/METADATA": self.metadata(version)}
         entries = {name: (member, self.digests[name]) for name, member in self.members.items() if name not in texts}
         for name, text in texts.items():
             if text is not None:

@@ -111,7 +111,7 @@ class Package:
 
     def _first_with(self, indexes: Iterator[Index], is_wanted: Callable[[WheelName], bool]) -> Index:
         for index in indexes:
-            variants = ["cpu"] if index.hides_old_files else index.variants(discover=False)
+            variants = index.covering_variants()
             try:
                 if any(is_wanted(each.name) for variant in variants for each in index.wheels(self.name, variant)):
                     return index

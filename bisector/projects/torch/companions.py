@@ -1,5 +1,6 @@
 """Wheels that must come from torch's own index: its triton, and the torchvision or torchaudio that pins it."""
 
+import datetime as dt
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -85,7 +86,7 @@ def _near_nightly(project: str, build: Build, offers: list[Listed], index: Index
     tail = f"{'+' + torch.local if torch.local else ''}-{torch.python}-{torch.abi}-{torch.platform}.whl"
     guesses = (
         index.unlisted(f"{project}-{major}.{series}.0.dev{day:%Y%m%d}{tail}", build.variant)
-        for day in (torch.date.fromordinal(torch.date.toordinal() + later) for later in _DAYS_LATER[:2])
+        for day in (torch.date + dt.timedelta(days=later) for later in _DAYS_LATER[:2])
         for series in (minor, minor - 1, minor - 2)  # their versions are raised later than torch's
     )
     return list(filter(None, guesses))

@@ -29,9 +29,8 @@ class Capture:
     def __init__(self, secrets: list[bytes]) -> None:
         self.metrics: list[tuple[str, float]] = []
         self.first_error_at: float | None = None
-        long_enough = [secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_SECRET]
-        self._secrets = sorted(long_enough, key=len, reverse=True)
-        self._margin = max(map(len, long_enough), default=0)
+        self._secrets = _maskable(secrets)
+        self._margin = max(map(len, self._secrets), default=0)
         self._head = _Stretch(0, HEAD)
         self._errors: list[_Stretch] = []
         self._recent = bytearray()
@@ -103,9 +102,7 @@ class Echo:
 
     def __init__(self, path: str, secrets: list[bytes]) -> None:
         self._path = path
-        self._secrets = sorted(
-            (secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_SECRET), key=len
-        )[::-1]
+        self._secrets = _maskable(secrets)
         self._unfinished: dict[str, bytes] = {}
 
     def add(self, stream: str, chunk: bytes) -> None:
@@ -121,6 +118,11 @@ class Echo:
     def finish(self) -> None:
         for stream in [stream for stream, rest in self._unfinished.items() if rest]:
             self.add(stream, b"\n")
+
+
+def _maskable(secrets: list[bytes]) -> list[bytes]:
+    """The longest first, because one may hold another."""
+    return sorted((each for each in map(bytes.strip, secrets) if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
 def _last_state(line: bytes) -> bytes:

@@ -29,6 +29,15 @@ class Confinement:
     memory: int | None = None
     gpus: Accelerators = field(default_factory=Accelerators)
 
+    @property
+    def binds(self) -> list[tuple[Path, str, bool]]:
+        """Of each folder: its path here, its path in a container, and whether it is read-only."""
+        return [
+            *((path, str(path), True) for path in self.readable),
+            *((path, str(path), False) for path in self.writable),
+            *((source, target, True) for source, target in self.mounts),
+        ]
+
 
 class Runtime(Protocol):
     name: str

@@ -18,14 +18,9 @@ _OWN_VARIABLES = (
 
 
 def folder_options(confinement: Confinement) -> list[str]:
-    folders = [
-        *((path, str(path), True) for path in confinement.readable),
-        *((path, str(path), False) for path in confinement.writable),
-        *((source, target, True) for source, target in confinement.mounts),
-    ]
     # Apptainer mounts in the order given, and a folder would hide those that lie in it.
-    folders.sort(key=lambda folder: len(Path(folder[1]).parts))
-    return [f"--mount={_mount(*folder)}" for folder in folders]
+    binds = sorted(confinement.binds, key=lambda bind: len(Path(bind[1]).parts))
+    return [f"--mount={_mount(*bind)}" for bind in binds]
 
 
 def gpu_options(confinement: Confinement) -> list[str]:
@@ -43,7 +38,7 @@ def variables(host: Mapping[str, str], inside: Mapping[str, str]) -> dict[str, s
     return own | {f"APPTAINERENV_{name}": value for name, value in inside.items()}
 
 
-def _mount(source: Path, target: str, is_fixed: bool) -> str:
+def _mount(source: Path, target: str, read_only: bool) -> str:
     """One row of CSV, so that a path may hold commas, colons and quotes."""
-    cells = ["type=bind", f"source={source}", f"destination={target}", *["ro"] * is_fixed]
+    cells = ["type=bind", f"source={source}", f"destination={target}", *["ro"] * read_only]
     return ",".join('"' + cell.replace('"', '""') + '"' for cell in cells)

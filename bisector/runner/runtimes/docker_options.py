@@ -24,13 +24,11 @@ def container_options(
     memlock: bool,
     is_snap: bool = False,
 ) -> Options:
-    folders = [
-        *((path, str(path), True) for path in confinement.readable),
-        *((path, str(path), False) for path in confinement.writable),
-        *((source, target, True) for source, target in confinement.mounts),
-    ]
     options: Options = {
-        "mounts": [Mount(target, on_host(path), type="bind", read_only=fixed) for path, target, fixed in folders],
+        "mounts": [
+            Mount(target, on_host(path), type="bind", read_only=read_only)
+            for path, target, read_only in confinement.binds
+        ],
         "environment": dict(confinement.secrets),
         "network_mode": network if confinement.network else "none",
         # A rootless engine already maps the container's root to the calling user.
