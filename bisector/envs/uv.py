@@ -16,7 +16,7 @@ from bisector.envs.workspace import OWNER_VARIABLE
 from bisector.index import pip_config
 from bisector.machine import Platform
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError
+from bisector.model.errors import MachineError, UnreachableError, UnusableBuildError, says_disk_full
 from bisector.model.redaction import without_credentials
 
 # Of uv's own settings, only those on how to reach things pass: the others could change what is installed.
@@ -127,7 +127,7 @@ def _kill(process: "subprocess.Popen[str]") -> None:
 def _explained(exit_code: int, errors: str, cache: Path) -> Exception:
     text = " ".join(re.sub(r"[\u00d7╰─▶├│]", " ", without_credentials(errors)).split())
     reason = text[max(text.find("error:"), 0) :].removeprefix("error: ")[:700]
-    if "No space left on device" in text or "quota exceeded" in text or "File too large" in text:
+    if says_disk_full(text) or "File too large" in text:
         return MachineError.disk_full(cache)
     if exit_code < 0 or _LOCAL_TROUBLE.search(text):
         return MachineError(f"uv was stopped by this machine: {reason or f'signal {-exit_code}'}. Mend that and rerun.")

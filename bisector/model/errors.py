@@ -40,6 +40,11 @@ class MachineError(BisectError):
         return MachineError(f"The system refused an operation: {error}. Mend that and run the command again.")
 
 
+def says_disk_full(output: str) -> bool:
+    """Of what another program printed."""
+    return re.search("no space left|quota exceeded", output, re.IGNORECASE) is not None
+
+
 class UnreachableError(MachineError):
     """An index or another service gave no answer."""
 

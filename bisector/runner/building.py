@@ -26,7 +26,7 @@ from bisector.index.wheel_cache import WheelCache
 from bisector.model.build import Wheel
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
-from bisector.model.errors import MachineError, UnusableBuildError
+from bisector.model.errors import MachineError, UnusableBuildError, says_disk_full
 from bisector.projects.torch.building import build_variables
 from bisector.repro import Repro
 from bisector.runner.launch import Job, Launcher
@@ -126,7 +126,7 @@ class WheelBuilder:
             except UnusableBuildError as error:  # an index may yet gain what it lacks, so this is not remembered
                 return Built(None, f"What the build requires cannot be installed: {error}", time.monotonic() - started)
             except _BuildFailedError as error:
-                self._blame_the_machine(str(error), out)
+                self._check_machine(str(error), out)
                 self._failures[sha] = str(error)
                 return Built(None, str(error), time.monotonic() - started)
         self._tools.known.put(digest(self._terms, sha), {"wheel": dataclasses.asdict(wheel)})
@@ -218,9 +218,9 @@ class WheelBuilder:
         self._tools.wheels.fetch(wheel, _BuiltWheels(), self._cancel, leases)
         return wheel
 
-    def _blame_the_machine(self, log: str, out: Path) -> None:
+    def _check_machine(self, log: str, out: Path) -> None:
         """Raises where no commit could have been built."""
-        if "No space left on device" in log:
+        if says_disk_full(log):
             raise MachineError.disk_full(self._root)
         try:
             self._run(["/bin/sh", "-c", _HAS_COMPILER], [self._venv], out)

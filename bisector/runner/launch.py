@@ -18,7 +18,7 @@ from typing import Any
 from bisector.envs.interpreter import Interpreter
 from bisector.envs.workspace import Workspace
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError
+from bisector.model.errors import MachineError, says_disk_full
 from bisector.model.observation import RunOutput
 from bisector.model.redaction import Redactor
 from bisector.runner.echo import following
@@ -225,7 +225,7 @@ def _finished(report: dict[str, Any], job: Job, workspace: Path) -> Finished:
 
 
 def _lost(printed: str, folder: Path) -> MachineError:
-    if "No space left on device" in printed or "quota exceeded" in printed:
+    if says_disk_full(printed):
         return MachineError.disk_full(folder)
     last_words = " ".join(printed.strip().splitlines()[-1:]) or "it was killed"
     return SandboxLostError(

@@ -14,7 +14,7 @@ from bisector.envs.workspace import OWNER_VARIABLE, Workspace, remove_tree, temp
 from bisector.machine import Platform
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
-from bisector.model.errors import MachineError
+from bisector.model.errors import MachineError, says_disk_full
 from bisector.model.events import Listener, Note
 from bisector.runner.runtimes import Confinement, processes
 from bisector.runner.runtimes import apptainer_options as options
@@ -164,7 +164,7 @@ class ApptainerRuntime:
 
 
 def _not_made(source: str, said: str) -> MachineError:
-    if re.search("no space left|quota exceeded", said, re.IGNORECASE):
+    if says_disk_full(said):
         return MachineError.disk_full("the cache or APPTAINER_TMPDIR")
     return MachineError(
         f'Apptainer could not fetch the image {source}. It says: "{last_words(said)}". Run `apptainer pull` on a '

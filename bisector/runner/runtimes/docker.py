@@ -18,7 +18,7 @@ from requests import RequestException
 from bisector.envs.interpreter import Interpreter
 from bisector.machine import Platform
 from bisector.model.cancel import Cancel
-from bisector.model.errors import MachineError
+from bisector.model.errors import MachineError, says_disk_full
 from bisector.model.events import Listener, Note
 from bisector.runner.runtimes import Confinement, SandboxLostError
 from bisector.runner.runtimes.docker_engine import ENGINE_ERRORS
@@ -205,7 +205,7 @@ def _engine_errors() -> Iterator[None]:
         yield
     except ENGINE_ERRORS as error:
         reason = str(getattr(error, "explanation", None) or "it does not answer")
-        if "no space left" in reason.lower():
+        if says_disk_full(reason):
             raise MachineError.disk_full("the Docker engine's storage") from None
         if "bind source path does not exist" in reason or "ounts denied" in reason:
             raise MachineError(
