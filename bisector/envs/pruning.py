@@ -112,8 +112,9 @@ class Pruner:
     def enforce_limit(self) -> int:
         """When a command ends. Returns how much the cache holds, at most."""
         with file_lock(self._layout.lock_file("estimate"), Cancel()):
-            used = self._estimate()
-            if used > self.limit / 2:  # the estimate leaves out bytecode and clones
+            used, layout = self._estimate(), self._layout
+            # These grow without `make_room`, and by any amount. Bytecode does too, and the margin is for that.
+            if used + disk_usage(layout.downloads, layout.clones, layout.images) > self.limit / 2:
                 used = self._remove_clones(self.limit, self._shrink(self.limit, self.usage(), _gives_way))
                 self._estimate_file.write_text(str(used))
         return used

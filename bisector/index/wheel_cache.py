@@ -143,7 +143,8 @@ class WheelCache:
                 leases.enter_context(self.layout.lease(facts.sha256, cancel))
                 if self.layout.has(facts):
                     return facts
-            self._make_room(wheel.size or _USUAL_SIZE)
+            expected = wheel.size or _USUAL_SIZE
+            self._make_room(expected)
             self.layout.partial.mkdir(parents=True, exist_ok=True)
             partial = self.layout.partial / f"{_key(wheel)}.part"
             download = Download(wheel, partial, self._http, self._listener, cancel)
@@ -154,6 +155,8 @@ class WheelCache:
             download.discard()
             record = {"index": index.name, "wheel": dataclasses.asdict(wheel), "facts": dataclasses.asdict(facts)}
             self._known.put(_key(wheel), {**record, "origin": download.origin})
+            if facts.size > expected:
+                self._make_room(facts.size - expected)
             return facts
 
     @staticmethod

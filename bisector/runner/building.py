@@ -118,7 +118,13 @@ class WheelBuilder:
         return Built(None, record["log"]) if record and not self._fresh else None
 
     def _build(self, sha: str, leases: ExitStack) -> Built:
-        started, size = time.monotonic(), disk_usage(self._root)
+        size = disk_usage(self._root)
+        built = self._attempt(sha, leases)
+        self._tools.pruner.make_room(max(disk_usage(self._root) - size, 0))  # a failed build leaves its tree too
+        return built
+
+    def _attempt(self, sha: str, leases: ExitStack) -> Built:
+        started = time.monotonic()
         self._check_out(sha)
         with self._tools.workspace.folder() as out:
             try:
@@ -130,7 +136,6 @@ class WheelBuilder:
                 self._failures[sha] = str(error)
                 return Built(None, str(error), time.monotonic() - started)
         self._tools.known.put(digest(self._terms, sha), {"wheel": dataclasses.asdict(wheel)})
-        self._tools.pruner.make_room(max(disk_usage(self._root) - size, 0))
         return Built(wheel, seconds=time.monotonic() - started)
 
     def _check_out(self, sha: str) -> None:

@@ -2,10 +2,20 @@
 
 import os
 import random
+from contextlib import ExitStack
+
+import pytest
 
 import bisector
 from bisector.envs.pruning import disk_usage
+from bisector.index import wheel_cache
+from bisector.index.indexes import Index
+from bisector.model.build import Wheel
+from bisector.model.cancel import Cancel
+from bisector.model.events import ignore
 from bisector.model.observation import Observation
+from bisector.model.settings import Settings
+from bisector.runner.home import Home
 from bisector.store import Database, Facts, Observations
 from bisector.store.retention import MOST_RUNS_WITH_LOGS, forget_observations
 from tests.support.world import BUG, nightly_version
@@ -47,6 +57,25 @@ def test_wheels_outlast_their_unpacked_copies_and_an_earlier_releases_boundary_g
     assert len(list(builds.glob("*/envs"))) == 2
     assert world.run(repro, "--fresh").boundary == answer
     assert len(world.bisect("cache", "prune", "--json").json["builds"]) == 2
+
+
+@pytest.mark.parametrize("folder", ["downloads", "pytorch", "images"])
+def test_what_grew_unannounced_counts_when_a_command_ends(tmp_path, folder):
+    with Home(Settings(tmp_path / "cache", tmp_path, cache_size=5 * MB), ignore) as home:
+        home.pruner.make_room(2 * MB)
+        for file, size in (("builds/old/torch.whl", 2 * MB), (f"{folder}/large/file", 4 * MB)):
+            (home.layout.root / file).parent.mkdir(parents=True)
+            (home.layout.root / file).write_bytes(random.randbytes(size))
+    assert 4 * MB <= disk_usage(tmp_path / "cache") <= 5 * MB
+
+
+def test_a_wheel_of_unlisted_size_is_counted_in_full(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(wheel_cache, "_USUAL_SIZE", 10)
+    path, announced = world.nightly(1), []
+    with Home(Settings(tmp_path / "cache", tmp_path), ignore) as home, ExitStack() as leases:
+        wheels = wheel_cache.WheelCache(home.layout, home.database, home.http, ignore, announced.append)
+        wheels.fetch(Wheel(path.name, path.as_uri()), Index(), Cancel(), leases)
+    assert sum(announced) == path.stat().st_size
 
 
 def test_old_logs_go_and_their_reports_stay(world):
