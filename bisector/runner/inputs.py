@@ -51,7 +51,8 @@ class Inputs:
         pinned = {stage: lock.key for stage, lock in request.pinned.items()}
         # Experiments that were stored without a receipt have another key.
         patch = {"with a receipt": dict(request.patch)} if request.patch else {}
-        return digest(conditions, request.lock.key, pinned, patch, *["traced"] * request.terms.traced)
+        modes = ["traced"] * request.terms.traced + ["offline"] * request.is_kept_offline
+        return digest(conditions, request.lock.key, pinned, patch, *modes)
 
     def after_run(self, imported: Iterable[str]) -> None:
         with self._lock:

@@ -38,6 +38,12 @@ class RunRequest:
         return is_one_launch and not (self.pinned or self.patch or self.gpus or repro.setup or repro.metric)
 
     @property
+    def is_kept_offline(self) -> bool:
+        """Whether it runs outside a container, where the network is there anyway, and is not given the way to it."""
+        repro = self.repro
+        return (repro.offline or repro.untrusted) and not (repro.network or self.lock.interpreter.image)
+
+    @property
     def gpus(self) -> int:
         """On each node."""
         return self.repro.gpus if self.device == "cuda" else 0

@@ -59,7 +59,7 @@ def stage_job(
     layer = layer_of(request, base)
     venv = layer.venv if layer else base
     # Outside a container the network is there anyway, and to withhold the way to it only makes downloads hang.
-    online = repro.network or not (base.interpreter.image or repro.offline or repro.untrusted)
+    online = repro.network or not (base.interpreter.image or request.is_kept_offline)
     routes, secret_routes = network_access(folders.fixed, with_pip=repro.network) if online else ({}, {})
     downloads = downloads_for(repro, folders.downloads, online=online)
     loopback = "lo0" if base.interpreter.platform.system == "darwin" else "lo"
