@@ -36,7 +36,7 @@ from bisector.timelines.ends import find_one
 _ROOM_FOR_A_BISECTION = 15 * 2**30  # of releases with their CUDA libraries
 
 State = Literal["ok", "warning", "failed"]
-Answer = tuple[State, str]
+_Checked = tuple[State, str]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Diagnostic:
 def check_machine(home: Home) -> list[Diagnostic]:
     """`failed` stops every bisection; a `warning` only some."""
     torch = Torch(home.settings, home.http, home.wheels, home.note)
-    checks: list[tuple[str, Callable[[], Answer], State]] = [
+    checks: list[tuple[str, Callable[[], _Checked], State]] = [
         ("runtime", lambda: _runtime(home), "failed"),
         ("GPUs", lambda: _gpus(torch.nightlies), "warning"),
         ("disk", lambda: _disk(home), "failed"),
@@ -88,7 +88,7 @@ def check_run(resources: Resources, spec: BuildSpec, nnodes: int) -> Diagnostic:
     return Diagnostic("real run", "ok", what)
 
 
-def _runtime(home: Home) -> Answer:
+def _runtime(home: Home) -> _Checked:
     runtime = home.open_runtime()
     pythons = [python for python in KNOWN_PYTHONS if runtime.has_python(python)]
     interpreter = runtime.interpreter(OWN_PYTHON if OWN_PYTHON in pythons or not pythons else pythons[-1])
@@ -100,7 +100,7 @@ def _runtime(home: Home) -> Answer:
     return "ok", f"{where}; Python {', '.join(pythons)}"
 
 
-def _gpus(nightlies: Nightlies) -> Answer:
+def _gpus(nightlies: Nightlies) -> _Checked:
     found = detect_accelerators()
     if found.trouble:
         return "failed", f"{found.trouble}. Only repros with `device: cpu` can run until that is fixed."
@@ -115,7 +115,7 @@ def _gpus(nightlies: Nightlies) -> Answer:
     return "ok", f"{len(found.gpus)} x {found.identity}{current}"
 
 
-def _disk(home: Home) -> Answer:
+def _disk(home: Home) -> _Checked:
     free = shutil.disk_usage(home.layout.root).free
     detail = f"{format_size(free)} free for {home.layout.root}, whose limit is {format_size(home.pruner.limit)}"
     if free < _ROOM_FOR_A_BISECTION:
@@ -123,7 +123,7 @@ def _disk(home: Home) -> Answer:
     return "ok", detail
 
 
-def _database(home: Home) -> Answer:
+def _database(home: Home) -> _Checked:
     home.database.verify()
     if (mount := shared_file_system(home.database.path)) and mount.local_locks:
         return "warning", (
@@ -133,20 +133,20 @@ def _database(home: Home) -> Answer:
     return "ok", str(home.database.path)
 
 
-def _index(index: Index) -> Answer:
+def _index(index: Index) -> _Checked:
     if index.name == "none":
         return "ok", "turned off"
     versions = {offer.name.public for variant in index.covering_variants() for offer in index.wheels("torch", variant)}
     return "ok" if versions else "warning", f"{len(versions)} listed on {index.name}"
 
 
-def _packages(home: Home) -> Answer:
+def _packages(home: Home) -> _Checked:
     if PackageIndex(home.http).wheels("numpy", ANY_VARIANT):
         return "ok", "the package index answers"
     return "warning", "The package index has no numpy, which every environment gets. Check pip's index-url."
 
 
-def _repository(source: str) -> Answer:
+def _repository(source: str) -> _Checked:
     if source == "none":
         return "ok", "turned off: causes are narrowed to lines, but no commit is named"
     if shutil.which("git") is None:
@@ -156,5 +156,5 @@ def _repository(source: str) -> Answer:
     return "ok", f"{without_credentials(source)} (asked only when a boundary is found)"
 
 
-def _github() -> Answer:
+def _github() -> _Checked:
     return "ok", "a token is set" if configured_token() else "no token, which only posting needs (GITHUB_TOKEN)"

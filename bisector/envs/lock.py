@@ -37,7 +37,7 @@ class Lock:
 
     @property
     def modules(self) -> tuple[str, ...]:
-        """The names under which the build is imported, the main one first. A stray `tests` is not among them."""
+        """The names under which the build is imported, the main one first. A packaged `tests` is left out."""
         main, *others = self.main.modules or (self.package.replace("-", "_"),)
         return main, *(name for name in others if name not in NOT_THE_PACKAGE)
 

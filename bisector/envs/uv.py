@@ -130,7 +130,7 @@ def _explained(exit_code: int, errors: str, cache: Path) -> Exception:
     if says_disk_full(text) or "File too large" in text:
         return MachineError.disk_full(cache)
     if exit_code < 0 or _LOCAL_TROUBLE.search(text):
-        return MachineError(f"uv was stopped by this machine: {reason or f'signal {-exit_code}'}. Mend that and rerun.")
+        return MachineError(f"uv was stopped by this machine: {reason or f'signal {-exit_code}'}. Fix that and rerun.")
     if _NETWORK_TROUBLE.search(text):
         return UnreachableError(
             f"Packages could not be fetched: {reason}. Check the network and pip's index settings, then run the "

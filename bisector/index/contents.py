@@ -71,7 +71,7 @@ class WheelFiles:
 
 
 def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:
-    """Raises ValueError with the reason if this is not a sound wheel."""
+    """Raises ValueError with the reason if this is not a valid wheel."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
@@ -85,7 +85,7 @@ def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:
             modules, content = top_level(names, filename), _content(archive, version, requires)
             unpacked = sum(member.file_size for member in archive.infolist())
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-        raise ValueError(f"it is not a sound zip file ({error})") from None
+        raise ValueError(f"it is not a valid zip file ({error})") from None
     return WheelFacts(
         filename,
         sha256,

@@ -97,8 +97,8 @@ class Http:
                 if response.status_code in ABSENT:
                     return response
                 if not response.ok:
-                    mend = " Check the user and password in the index's URL." if response.status_code == 401 else ""
-                    raise UnreachableError(f"{url} cannot be read: HTTP {response.status_code}.{mend}")
+                    advice = " Check the user and password in the index's URL." if response.status_code == 401 else ""
+                    raise UnreachableError(f"{url} cannot be read: HTTP {response.status_code}.{advice}")
                 try:
                     _ = response.content
                     return response
@@ -156,11 +156,17 @@ def describe(error: Exception) -> str:
     if isinstance(error, requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError):
         if reason := re.search(r"\[Errno -?\d+\] ([^\"')]+)", text):
             return reason[1].lower()
-        return "the server fell silent" if "timed out" in text else "the connection closed before the answer was whole"
+        return (
+            "the server stopped responding"
+            if "timed out" in text
+            else "the connection closed before the response was complete"
+        )
     return text[:200].rstrip(".")
 
 
 class Traffic:
+    """Background downloads pause while one that is needed now is under way."""
+
     def __init__(self) -> None:
         self._transfers: list[Cancel] = []
 

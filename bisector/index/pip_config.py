@@ -66,7 +66,7 @@ def _ask_pip(_named_file: str | None) -> dict[str, str]:
     if pip.returncode:
         # pip's own words quote the faulty line, which may hold a password.
         raise MachineError(
-            f"pip cannot read its settings. Run `{sys.executable} -m pip config list` to see why, and mend that."
+            f"pip cannot read its settings. Run `{sys.executable} -m pip config list` to see why, and fix that."
         )
     lines = re.findall(r"""^([\w.-]+)=(['"].*['"])$""", pip.stdout, re.MULTILINE)
     return {key: ast.literal_eval(value) for key, value in lines}

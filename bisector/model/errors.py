@@ -6,7 +6,7 @@ import shutil
 
 
 class BisectError(Exception):
-    """The message names the cause and the mend, and is shown without a traceback."""
+    """The message names the cause and the fix, and is shown without a traceback."""
 
     exit_code = 4
 
@@ -37,7 +37,7 @@ class MachineError(BisectError):
             error = OSError(int(known[1]), known[2], str(target)) if known else OSError(why)
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return MachineError.disk_full(error.filename or "the cache")
-        return MachineError(f"The system refused an operation: {error}. Mend that and run the command again.")
+        return MachineError(f"The system refused an operation: {error}. Fix that and run the command again.")
 
 
 def says_disk_full(output: str) -> bool:

@@ -87,7 +87,7 @@ def _read_config(path: Path) -> dict[str, object]:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise UsageError(f"{path} cannot be read: {error}. Mend or remove the file.") from None
+        raise UsageError(f"{path} cannot be read: {error}. Fix or remove the file.") from None
     values = {key.replace("-", "_"): value for key, value in table.items()}
     for key in values:
         if key not in NAMES:

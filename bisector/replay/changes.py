@@ -40,20 +40,20 @@ def pickle_attributes(parameter_source: str | None) -> str:
     return (parameter_source or "").replace(_IGNORES_ATTRIBUTES, PICKLES_ATTRIBUTES, 1)
 
 
-Edit = Callable[[str | None], str | None]  # a file's text before and after; None where there is no such file
+Rewrite = Callable[[str | None], str | None]  # a file's text before and after; None where there is no such file
 
 
 @dataclass(frozen=True, eq=False)
 class ReplayChange:
     title: str
-    edits: Mapping[str, Edit]
+    edits: Mapping[str, Rewrite]
 
 
-def _append(code: str) -> Edit:
+def _append(code: str) -> Rewrite:
     return lambda text: f"{text}\n\n{code}\n" if text else f"{code}\n"
 
 
-def _comment(function: str, words: str) -> Edit:
+def _comment(function: str, words: str) -> Rewrite:
     """Put a comment above a function, which moves the lines of every traceback through it."""
 
     def edit(text: str | None) -> str | None:

@@ -19,13 +19,13 @@ from bisector.projects.torch.index import PYTORCH_RELEASES, PyTorchIndex
 from bisector.replay.wheel import KNOWN_TO_FIT
 
 USUAL_SIZE = 200 * 2**20
-_MEND = f"Download the CPU wheel of torch {KNOWN_TO_FIT} yourself, and name it with --wheel."
+_ADVICE = f"Download the CPU wheel of torch {KNOWN_TO_FIT} yourself, and name it with --wheel."
 
 
 def sources(release_index: str | None) -> list[str]:
     """Where to look, in order."""
     if release_index == "none":
-        raise UsageError(f"The release index is `none`, so there is no wheel to make a replay of. {_MEND}")
+        raise UsageError(f"The release index is `none`, so there is no wheel to make a replay of. {_ADVICE}")
     # PyTorch's comes first: on Linux, the package index has only the CUDA build, several times the size.
     return [release_index] if release_index else [PYTORCH_RELEASES, "pypi"]
 
@@ -46,7 +46,7 @@ def download_wheel(release_index: str | None, folder: Path, listen: Listener) ->
                 complaint = str(error).partition(". ")[0].rstrip(".")
             (folder / "torch.part").unlink(missing_ok=True)
             complaints.append(f"{place} ({complaint})")
-    raise MachineError(f"torch {KNOWN_TO_FIT} could not be downloaded from {' or '.join(complaints)}. {_MEND}")
+    raise MachineError(f"torch {KNOWN_TO_FIT} could not be downloaded from {' or '.join(complaints)}. {_ADVICE}")
 
 
 def _find(source: str, http: Http) -> tuple[Wheel, list[str]]:

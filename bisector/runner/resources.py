@@ -67,7 +67,7 @@ def check_nodes(repro: Repro, executor: Executor, notes: Notes) -> None:
         notes.add(f"All {repro.nnodes} nodes run on this machine. For a machine each, use --slurm or --ray.")
     elif repro.untrusted and not repro.network:
         raise UsageError(
-            f"{repro.path} holds a stranger's code (`untrusted: true`), and on several machines it would have their "
+            f"{repro.path} has `untrusted: true`, and on several machines it would have their "
             "network. Run it on one machine, or read the script and set `network: true`."
         )
     elif not repro.network:
@@ -80,7 +80,7 @@ def check_confinement(repro: Repro, runtime: str, asked_for: str, notes: Notes) 
         return
     if repro.untrusted and asked_for != "local":
         raise MachineError(
-            f"{repro.path} holds a stranger's code (`untrusted: true`), so it runs only in a container, and no "
+            f"{repro.path} has `untrusted: true`, so it runs only in a container, and no "
             "Docker engine answers. Start one, or read the script and pass --runtime local."
         )
     if moved := [mount for mount in repro.mounts if Path(mount.target).resolve() != mount.source.resolve()]:

@@ -115,5 +115,5 @@ class Database:
     def _damaged(self, error: object) -> MachineError:
         return MachineError(
             f"The database {self.path} is damaged ({error}) and was left untouched. Restore it from a backup, or move "
-            "it away to start afresh; reports and cached builds stay."
+            "it away to start over; reports and cached builds stay."
         )

@@ -95,7 +95,7 @@ def test_a_passing_fault_is_no_trouble(server, http, first):
 @pytest.mark.parametrize("answer", [CUT, DROPPED])
 def test_a_broken_connection_is_told_in_words(server, http, tmp_path, answer):
     server.answers = [answer]
-    words = "the connection closed before the answer was whole"
+    words = "the connection closed before the response was complete"
     with pytest.raises(UnreachableError, match=words):
         http.read(server.url)
     with pytest.raises(MachineError, match=words):

@@ -47,7 +47,7 @@ def why_no_current_nightly(nightlies: Nightlies, accelerators: Accelerators) -> 
     if not newest or usable.keys() & current:
         return None
     needs = [why_unsuitable(variant, accelerators) for variant in current if variant != "cpu"]
-    last = f" The newest that does is of {max(usable.values())}." if usable else ""
+    last = f" The newest that does is from {max(usable.values())}." if usable else ""
     return f"No current nightly suits these GPUs: {needs[0] if needs else 'only CPU wheels are built'}.{last}"
 
 

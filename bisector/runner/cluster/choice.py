@@ -99,7 +99,7 @@ def has_build(node: RayNode, request: RunRequest) -> bool:
 
 def no_node_left(reasons: Mapping[RayNode, str]) -> MachineError:
     why = " ".join(by_reason(reasons)) or "None has a CPU for tasks."
-    return MachineError(f"No node of the Ray cluster can do this. {why} Mend that and run the command again.")
+    return MachineError(f"No node of the Ray cluster can do this. {why} Fix that and run the command again.")
 
 
 def by_reason(reasons: Mapping[RayNode, str]) -> list[str]:

@@ -114,7 +114,7 @@ class DockerRuntime:
             with (Cancel() if cancel is None else cancel).waking(lambda: _kill(container)):
                 while not _ends_soon(container):
                     if time.monotonic() > deadline:
-                        return "it did not keep its own time limit"
+                        return "it ran past its time limit"
             return container.logs(tail=200).decode(errors="replace")
 
     @contextmanager

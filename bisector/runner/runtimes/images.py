@@ -65,7 +65,7 @@ def python_lines(output: str, image: str, engine: str) -> list[str]:
     """The descriptions in the output of `LIST_PYTHONS`. The image is blamed only if its container did start."""
     if not has_started(output):
         raise MachineError(
-            f'{engine} cannot start a container of {image}. It says: "{last_words(output)}". Put that right, or use '
+            f'{engine} cannot start a container of {image}. It says: "{last_words(output)}". Fix that, or use '
             "--runtime local."
         )
     lines = [line for line in output.splitlines() if line.startswith('{"path"')]

@@ -23,7 +23,7 @@ def output_of(argv: Sequence[str], variables: Mapping[str, str], mark: str, limi
             with cancel.waking(process.terminate):
                 return process.communicate(timeout=limit)[0].decode(errors="replace")
         except subprocess.TimeoutExpired:
-            return "it did not keep its own time limit"
+            return "it ran past its time limit"
         finally:
             _stop(process)
             if process.returncode < 0:  # the supervisor was killed, and could not clean up
