@@ -72,7 +72,7 @@ class Download:
             fruitless = 0 if self._have() > furthest else fruitless + 1
             furthest = max(furthest, self._have())
         raise MachineError(
-            f"The download of {self._wheel.filename} keeps being interrupted ({problem}). Check the network and run the "
+            f"The download of {self._wheel.filename} keeps failing ({problem}). Check the network and run the "
             "command again: the download resumes."
         )
 
