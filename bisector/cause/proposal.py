@@ -50,6 +50,12 @@ class Pair:
     notes: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Effect:
+    sentence: str
+    improves_metric: bool | None = None  # None where the verdict of the run with the change decides
+
+
 def from_file(file: Path, layout: Layout, cancel: Cancel) -> Proposal:
     text = (read_text(file, _LARGEST_PATCH).removesuffix("\n") + "\n").encode()
     readings, trouble = [], None
@@ -103,31 +109,38 @@ def with_and_without(proposal: Proposal, build: Candidate, wheel: WheelFiles, la
         ) from None
 
 
-def outcome(oracle: Oracle, pair: Pair) -> str:
-    """What the change does, in a sentence. That it makes a difference is confirmed as a boundary is."""
-    sides, subject = (pair.without, pair.with_it), pair.name
-    build = pair.without.build.version
-    if pair.native:
-        subject = f"the Python part of {pair.name}"
+def effect_of(oracle: Oracle, pair: Pair) -> Effect:
+    """That the change makes a difference is confirmed as a boundary is."""
+    sides, build, metric = (pair.without, pair.with_it), pair.without.build.version, oracle.criterion.metric
+    subject = f"the Python part of {pair.name}" if pair.native else pair.name
     verdicts = [oracle.verdict(side) for side in sides]
+    without, with_it = (_DOES[verdict] for verdict in verdicts)
     if oracle.truth == pair.without and verdicts[1] in ("pass", "fail"):  # that may be the very output which is wrong
         does = "changes" if verdicts[1] == "fail" else "does not change"
-        return f"On {build}, {subject} {does} the output. To learn which is right, name a good build with --good."
-    if set(verdicts) == {"pass", "fail"} or (oracle.criterion.metric and "unusable" not in verdicts):
-        finding = oracle.confirm(*sides, "regression" if verdicts[1] == "fail" else "fix")
-        if finding.status == "found" and finding.levels:
-            return (
-                f"With {subject}, the metric on {build} goes from {finding.levels[0]:.4g} to {finding.levels[1]:.4g}."
-            )
-        if finding.status == "found":
-            did = "fixes it" if finding.direction == "fix" else "breaks it"
-            return f"On {build}, {subject} {did}: it {_DOES[verdicts[0]]} without, and {_DOES[verdicts[1]]} with it."
-        if oracle.criterion.metric:
-            return f"On {build}, {subject} does not measurably improve the metric."
-        return f"On {build}, the failure comes and goes, and the runs do not show that {subject} changes that."
+        advice = "To learn which is right, name a good build with --good."
+        return Effect(f"On {build}, {subject} {does} the output. {advice}")
+    if metric and metric.threshold is None and set(verdicts) <= {"pass", "fail"}:
+        return _effect_on_metric(oracle, sides, f"On {build}, {subject}", metric.name)
     if verdicts[0] == verdicts[1]:
-        return f"{build} {_DOES[verdicts[0]]} both with {subject} and without it."
-    return f"{build} {_DOES[verdicts[0]]} without {subject}, and {_DOES[verdicts[1]]} with it."
+        return Effect(f"{build} {without} both with {subject} and without it.")
+    if set(verdicts) != {"pass", "fail"}:
+        return Effect(f"{build} {without} without {subject}, and {with_it} with it.")
+    finding = oracle.confirm(*sides, "regression" if verdicts[1] == "fail" else "fix")
+    if finding.status != "found":
+        return Effect(f"On {build}, the failure comes and goes, and the runs do not show that {subject} changes that.")
+    did = "fixes it" if finding.direction == "fix" else "breaks it"
+    return Effect(f"On {build}, {subject} {did}: it {without} without, and {with_it} with it.")
+
+
+def _effect_on_metric(oracle: Oracle, sides: tuple[Candidate, Candidate], subject: str, name: str) -> Effect:
+    """Without a threshold any value passes, so only a confirmed improvement counts as a fix."""
+    finding = oracle.confirm(*sides, "fix")
+    if finding.reason == "ends_swapped":
+        finding = oracle.confirm(*sides, "regression")
+    improves = finding.status == "found" and finding.direction == "fix"
+    does = "improves" if improves else "worsens" if finding.status == "found" else "does not measurably improve"
+    levels = f": {finding.levels[0]:.4g} without, and {finding.levels[1]:.4g} with it" if finding.levels else ""
+    return Effect(f"{subject} {does} {name}{levels}.", improves)
 
 
 def caveats(pair: Pair, runs: Sequence[Run]) -> list[str]:

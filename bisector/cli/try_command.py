@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bisector.cause.proposal import caveats, outcome
+from bisector.cause.proposal import Effect, caveats, effect_of
 from bisector.cli.options import fresh_option, json_option, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_table, print_text
 from bisector.cli.project_options import TakesCommand, read_repro, show_output_option, typed_command
@@ -90,7 +90,7 @@ def command(
         if repro.compare:
             tried = [each for pair in pairs for each in (pair.without, pair.with_it)] or list(map(Candidate, builds))
             compare_all(bisection.oracle, Candidate(find_one(finder, good)) if good else None, tried, notes)
-        outcomes = [outcome(bisection.oracle, pair) for pair in pairs]
+        effects = [effect_of(bisection.oracle, pair) for pair in pairs]
         groups = [[pair.without, pair.with_it] for pair in pairs] or [[Candidate(build) for build in builds]]
         rows = [row for group in groups for row in scan(bisection.oracle, group)]
         for note in (each for pair in pairs for each in caveats(pair, bisection.oracle.runs(pair.with_it))):
@@ -100,14 +100,21 @@ def command(
             notes.add(note)
         for note in notes_on_runs([row.run for row in rows if not row.run.stored], repro.timeout):
             notes.add(note)
+    sentences = [effect.sentence for effect in effects]
     folder = out or settings.state_dir / "tries"
     if as_json:
         probes = [_as_json(row, criterion, folder) for row in rows]
-        message = {"message": " ".join(outcomes)} if change else {}
+        message = {"message": " ".join(sentences)} if change else {}
         print_json({"probes": probes, "folder": folder, "notes": notes.kept} | message)
     else:
-        _print(rows, criterion, folder, outcomes)
-    return 0 if all(row.verdict == "pass" for row in (rows[1::2] if change else rows)) else 1
+        _print(rows, criterion, folder, sentences)
+    if change:
+        return 0 if all(map(_is_fixed, effects, rows[1::2])) else 1
+    return 0 if all(row.verdict == "pass" for row in rows) else 1
+
+
+def _is_fixed(effect: Effect, with_it: Scanned) -> bool:
+    return with_it.verdict == "pass" if effect.improves_metric is None else effect.improves_metric
 
 
 def _as_json(row: Scanned, criterion: Criterion, folder: Path) -> dict[str, object]:
@@ -118,7 +125,7 @@ def _as_json(row: Scanned, criterion: Criterion, folder: Path) -> dict[str, obje
     }
 
 
-def _print(rows: list[Scanned], criterion: Criterion, folder: Path, outcomes: list[str]) -> None:
+def _print(rows: list[Scanned], criterion: Criterion, folder: Path, sentences: list[str]) -> None:
     table = []
     for row in rows:
         probe = probe_row(row.run, criterion, write_logs(row.run, folder))
@@ -126,10 +133,10 @@ def _print(rows: list[Scanned], criterion: Criterion, folder: Path, outcomes: li
         table.append(("*" if row.changed_from else "", probe.version, probe.verdict, time, probe.detail or ""))
     print_table(("", "build", "verdict", "time", "detail"), table)
     verdicts = {row.run.candidate: row.verdict for row in rows}
-    for sentence in outcomes:
+    for sentence in sentences:
         print_text(sentence)
     for row in rows:
-        if row.changed_from and not outcomes:
+        if row.changed_from and not sentences:
             was = verdicts[row.changed_from]
             change = f"{was} -> {row.verdict}" if was != row.verdict else "another failure"
             print_text(f"* {row.changed_from.label} -> {row.run.candidate.label}: {change}")

@@ -84,6 +84,27 @@ def test_a_build_that_has_the_change_is_run_with_it_undone(upstream):
     assert "has fix.diff already" in " ".join(outcome.json["notes"])
 
 
+@pytest.mark.parametrize(
+    ("value", "threshold", "code", "said"),
+    [
+        ("5", None, 0, "improves ms: 10 without, and 5 with it"),
+        ("10 + 0", None, 1, "does not measurably improve ms: 10 without, and 10 with it"),
+        ("20", None, 1, "worsens ms: 10 without, and 20 with it"),
+        ("1 / 0", None, 1, "fails in another way with it"),
+        ("5", 7, 0, "fixes it"),
+        ("5", 1, 1, "fails both with"),
+    ],
+)
+def test_a_metric_must_improve_or_meet_its_threshold(world, value, threshold, code, said):
+    upstream = Upstream(world, core("print(f'REPRO_METRIC ms={10}')"))
+    upstream.nightly(1)
+    path = patch_of(upstream, upstream.land("Tune it", core(f"print(f'REPRO_METRIC ms={{{value}}}')")))
+    repro = world.repro(metric={"name": "ms", "threshold": threshold})
+    outcome = world.bisect("try", repro, day(1), "--json", "--patch", path)
+    assert outcome.code == code, outcome.err
+    assert said in outcome.json["message"]
+
+
 def test_what_cannot_be_tried_gets_one_message(upstream):
     upstream.land("Rewrite it", core("other = 3", "another = 4"))
     path = patch_of(upstream, upstream.land("Fix it", core("other = 3", "another = 5")))
