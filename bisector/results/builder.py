@@ -70,7 +70,7 @@ class ResultBuilder:
             failure = next(filter(None, (obstacle.failure for obstacle in obstacles)), None)
         self._notes.keep(finding.notes)
         self._finding = finding
-        self._verdict = advice_on_another_package(finding, oracle, str(self._repro.path))
+        self._verdict = advice_on_another_package(finding, oracle, self._repro)
         if sentence := sentence_on_outputs(finding, oracle):
             self._verdict = " ".join([*self._notes.fallbacks[:1], sentence])
         releases = [each for each in (old.before, old.after) if each and each.date is None]

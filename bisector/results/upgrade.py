@@ -1,7 +1,6 @@
 """What the result says of two environments, and when it advises a search of them. Pure."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from bisector.model.redaction import without_credentials
 from bisector.model.result import BuildRef
 from bisector.oracle import Finding, Oracle
 from bisector.report.text import first_few
+from bisector.repro import Repro
 from bisector.timelines.mixtures import Blame
 from bisector.timelines.upgrade import Upgrade
 
@@ -62,7 +62,7 @@ def blame_fields(upgrade: Upgrade, blame: Blame) -> dict[str, Any]:
     return fields | ({"status": "range", "reason": "untestable"} if moves.has_both_versions(name) else {})
 
 
-def advice_on_another_package(finding: Finding, oracle: Oracle, repro_path: str) -> str | None:
+def advice_on_another_package(finding: Finding, oracle: Oracle, repro: Repro) -> str | None:
     """Where both ends of a search of torch fail inside one other package."""
     if finding.span or any(end.experiment or end.build.package != "torch" for end in finding.ends):
         return None
@@ -74,7 +74,7 @@ def advice_on_another_package(finding: Finding, oracle: Oracle, repro_path: str)
     return (
         f"The repro fails inside {package} on {builds}, so torch is probably not the cause. Save `pip freeze` from "
         "the environment that works and from the one that does not, and run "
-        f"`bisect run {shlex.quote(repro_path)} --good old.txt --bad new.txt`."
+        f"`{repro.call('run', '--good old.txt --bad new.txt')}`."
     )
 
 
