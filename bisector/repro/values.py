@@ -229,8 +229,8 @@ def parse_assignment(text: str) -> tuple[str, str]:
 def parse_build_spec(text: str, today: dt.date | None = None, package: str = "torch") -> BuildSpec:
     """Read a release, a nightly, a date or `latest`. A ValueError says how to write it."""
     name = " ".join(bare(text).lower().split())
-    name = re.sub(r"^(?:py)?torch ?(?:={1,3}|-|@)? ?", "", name)
     name = re.sub(rf"^{package.replace('-', '[-_.]')} ?(?:={{1,3}}|-|@)? ?", "", name)
+    name = re.sub(r"^(?:py)?torch ?(?:={1,3}|-|@)? ?", "", name)
     name = re.sub(r"-cp\d+-[\w.-]+\.whl$", "", name).replace("%2b", "+")
     name, _, local = name.partition("+")
     tag = re.match(rf"(?:{VARIANT})(?![a-z\d])", local)

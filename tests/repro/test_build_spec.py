@@ -64,3 +64,8 @@ def test_refusals(text, words):
 @given(st.dates(dt.date(2018, 1, 1), dt.date(2040, 1, 1)), st.sampled_from(["%F", "%b %d %Y", "%d %B %Y", "dev%Y%m%d"]))
 def test_any_day(day, form):
     assert parse_build_spec(day.strftime(form)) == BuildSpec(date=day)
+
+
+@pytest.mark.parametrize("package", ["torchvision", "pytorch-lightning", "transformers"])
+def test_a_build_may_be_written_with_its_package(package):
+    assert parse_build_spec(f"{package}==0.20.1", package=package) == BuildSpec(version="0.20.1")
