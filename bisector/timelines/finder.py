@@ -146,7 +146,7 @@ class Finder:
         )
         targets = itertools.chain((self.target_of(build) for build in like if build.date is None), others)
         found = next(filter(None, (self._release(version, target) for target in targets)), None)
-        return found or Build(str(version), like[0].python, like[0].variant)
+        return found or Build(str(version), like[0].python, like[0].variant, package=self.project.name)
 
     @contextmanager
     def reaching(self, *, nightly: bool) -> Iterator[None]:
