@@ -20,7 +20,7 @@ from bisector.oracle import Oracle
 from bisector.projects import Layout
 from bisector.projects.files import is_compiler_input
 from bisector.report.text import first_few
-from bisector.repro.files import read_text
+from bisector.repro.encoding import read_text
 
 _LARGEST_PATCH = 50 * 2**20
 _SOURCE_FOLDER = re.compile(r"^(?:.*(?:site|dist)-packages/|src/|python/|lib/)")

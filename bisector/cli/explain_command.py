@@ -12,7 +12,7 @@ from bisector.failure import diagnose_stream
 from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis
 from bisector.report.text import clean
-from bisector.repro.files import encoding_of
+from bisector.repro.encoding import encoding_of
 
 _PIECE = 256 * 1024
 _MESSAGE_LINES = 8

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from bisector.model.errors import UsageError
 from bisector.model.units import format_size
-from bisector.repro.files import decode, read_text
+from bisector.repro.encoding import decode, read_text
 
 MAX_BYTES = 2**20
 

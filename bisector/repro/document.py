@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from bisector.model.errors import UsageError
-from bisector.repro.files import read_text
+from bisector.repro.encoding import read_text
 from bisector.repro.values import quoted
 
 MAX_BYTES = 2**20

@@ -15,10 +15,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from bisector.model.build import BuildSpec
+from bisector.repro.bundle import Bundle
 from bisector.repro.document import YamlNode, read_document
 from bisector.repro.files import (
     YAML_SUFFIXES,
-    Bundle,
     anchored,
     exists,
     expand,

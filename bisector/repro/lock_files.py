@@ -18,7 +18,8 @@ from packaging.version import InvalidVersion, Version
 
 from bisector.model.errors import UsageError
 from bisector.model.redaction import without_credentials
-from bisector.repro.files import anchored, exists, read_text
+from bisector.repro.encoding import read_text
+from bisector.repro.files import anchored, exists
 from bisector.repro.values import quoted
 
 _MAX_BYTES = 2**26

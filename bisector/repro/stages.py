@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Literal
 
 from bisector.repro.document import YamlNode
-from bisector.repro.files import Bundle
+from bisector.repro.bundle import Bundle
 from bisector.repro.keys import LaunchKeys, ReproKeys
 from bisector.repro.model import Stage
 from bisector.repro.values import quoted

@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from bisector.model.errors import UsageError
-from bisector.repro import files as files_module
 from bisector.repro import load_repro
 from bisector.repro.loader import load_command
 from bisector.repro.project.command import implied_command
@@ -63,7 +62,7 @@ def test_tracked_files_submodules_and_ignored_paths_that_the_command_names_are_t
 
 
 def test_a_large_file_is_left_out_unless_the_command_names_it(project, monkeypatch):
-    monkeypatch.setattr(files_module, "MAX_BYTES", 10)
+    monkeypatch.setattr("bisector.repro.bundle.MAX_BYTES", 10)
     repro = project({"old.bin": "x" * 11, "model.bin": "x" * 11}, "cat", "model.bin")
     assert (list(repro.files), repro.project.left_out) == (["model.bin"], ("old.bin",))
 

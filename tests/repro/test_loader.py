@@ -192,7 +192,7 @@ def test_files_that_cannot_be_taken(load, folder, monkeypatch):
     for files, words in [("pipe", "not a regular file"), ("[outside.py, ../outside.py]", "both be called")]:
         with pytest.raises(UsageError, match=words):
             load(f"script: a.py\nfiles: {files}")
-    monkeypatch.setattr("bisector.repro.files.MAX_BYTES", 10)
+    monkeypatch.setattr("bisector.repro.bundle.MAX_BYTES", 10)
     with pytest.raises(UsageError, match="under `mounts`"):
         load("script: a.py\nfiles: data")
 

@@ -16,7 +16,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from bisector.model.errors import UsageError
-from bisector.repro.files import anchored, read_text, suggestion
+from bisector.repro.encoding import read_text
+from bisector.repro.files import anchored, suggestion
 from bisector.repro.keys import ProjectKeys
 from bisector.repro.lock_files import PackageList, read_packages
 from bisector.repro.model import ProjectFolder, Repro

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bisector.model.errors import UsageError
-from bisector.repro.files import anchored, exists, find_shipped, read_text, repro_in, suggestion
+from bisector.repro.encoding import read_text
+from bisector.repro.files import anchored, exists, find_shipped, repro_in, suggestion
 from bisector.repro.project import is_project
 from bisector.repro.stages import never_run
 from bisector.repro.values import quoted

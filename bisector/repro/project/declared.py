@@ -18,7 +18,8 @@ from packaging.utils import canonicalize_name
 
 from bisector.model.errors import UsageError
 from bisector.model.redaction import without_credentials
-from bisector.repro.files import anchored, exists, read_text
+from bisector.repro.encoding import read_text
+from bisector.repro.files import anchored, exists
 from bisector.repro.values import quoted
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
