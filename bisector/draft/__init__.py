@@ -2,15 +2,12 @@
 
 from bisector.draft.assemble import draft_from_report
 from bisector.draft.folder import TEMPLATE, render_files, render_summary, write_folder
-from bisector.draft.model import Draft, DraftEntry
+from bisector.draft.model import Draft
 from bisector.draft.report import read_report
-
-Entry = DraftEntry
 
 __all__ = [
     "TEMPLATE",
     "Draft",
-    "Entry",
     "draft_from_report",
     "read_report",
     "render_files",

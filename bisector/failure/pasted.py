@@ -9,7 +9,7 @@ from bisector.failure.lines import LogLine
 from bisector.failure.quoted import quoted_errors, told_crashes
 from bisector.failure.reading import ParsedLog, Role, distinct, read_log, role_of, without_bystanders
 from bisector.failure.runners import read_exits
-from bisector.failure.stacks import native_words, signal_failure, signal_of_exit, stack_frames
+from bisector.failure.stacks import native_words, signal_failure, signal_of_exit, stack_frames, with_abort_words
 from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis
 
@@ -40,7 +40,7 @@ def _failures(log: ParsedLog) -> list[Failure]:
     ignored = [seen.failure for seen in log.sightings if seen.standing == "ignored"]
     deaths, exits = _rank_deaths(log, explained=sum(role_of(each) != Role.LAUNCHER for each in fatal + lesser))
     if not any(failure.kind == "signal" for failure in fatal + deaths):
-        deaths = [_with_native_words(crash, log) for crash in told_crashes([line.text for line in log.lines])]
+        deaths = [with_abort_words(crash, log.lines) for crash in told_crashes([line.text for line in log.lines])]
     everything = fatal + deaths + exits + lesser
     # A failed test is a failure even if it only lost a connection.
     wanted = {id(failure) for failure in without_bystanders(everything) + tests}
@@ -58,15 +58,10 @@ def _rank_deaths(log: ParsedLog, explained: int) -> tuple[list[Failure], list[Fa
         if rank in raised:
             continue
         if name := signal_of_exit(code):
-            deaths.append(_with_native_words(signal_failure(name, rank), log))
+            deaths.append(with_abort_words(signal_failure(name, rank), log.lines))
         elif code != 1 or not explained:
             exits.append(Failure(kind="exit", type=f"exit {code}", message="", rank=rank))
     return deaths, exits
-
-
-def _with_native_words(death: Failure, log: ParsedLog) -> Failure:
-    words = native_words(log.lines) if death.type == "SIGABRT" else ""
-    return death.model_copy(update={"message": f"{death.message}: {words}"}) if words else death
 
 
 def _before_first_traceback(log: ParsedLog) -> list[LogLine]:
@@ -98,8 +93,8 @@ def _hangs(log: ParsedLog) -> list[Failure]:
 
 def _last_resort(log: ParsedLog) -> list[Failure]:
     """Errors that come with no traceback: those of native code, the engine or the loader, and quoted ones."""
-    if words := native_words(log.lines):
-        return [_with_native_words(signal_failure("SIGABRT", None), log)]
+    if native_words(log.lines):
+        return [with_abort_words(signal_failure("SIGABRT", None), log.lines)]
     if quoted := quoted_errors([line.text for line in log.lines]):
         return quoted
     said = [line.text.strip() for line in log.lines if "Warning" not in line.text]

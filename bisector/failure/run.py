@@ -8,7 +8,7 @@ from itertools import islice
 from bisector.failure.faults import fault_behind
 from bisector.failure.reading import ParsedLog, Role, Sighting, distinct, read_log, role_of, without_bystanders
 from bisector.failure.runners import read_exits, why_nothing_ran
-from bisector.failure.stacks import hang_failure, is_own, native_words, signal_failure, signal_of_exit, stack_frames
+from bisector.failure.stacks import hang_failure, is_own, signal_failure, signal_of_exit, stack_frames, with_abort_words
 from bisector.model.failure import Failure
 from bisector.model.observation import Diagnosis, RunOutput
 
@@ -16,8 +16,6 @@ _UNTESTABLE = 125
 _DECLINED = f"exit {_UNTESTABLE}"
 _NO_TESTS = 5  # pytest, and unittest from Python 3.12
 _MOST_RANKS = 256
-
-
 _UNCAUGHT_EXCEPTION = 1
 
 
@@ -233,8 +231,8 @@ def _is_last_output(seen: Sighting, reading: ParsedLog) -> bool:
 def _death(reading: ParsedLog, name: str) -> list[Failure]:
     dumps = [seen.failure for seen in reading.sightings if seen.failure.type == name]
     crash = max(reversed(dumps), key=lambda dump: bool(dump.frames), default=signal_failure(name, None))
-    if not dumps and name == "SIGABRT" and (words := native_words(reading.lines)):
-        crash = crash.model_copy(update={"message": f"{crash.message}: {words}"})
+    if not dumps:
+        crash = with_abort_words(crash, reading.lines)
     last = _last_exception(reading)
     # With no stack left, the crash came while Python was shutting down after the exception.
     if last and (last.uncaught or (last.standing == "fatal" and not crash.frames and name in ("SIGABRT", "SIGINT"))):

@@ -116,6 +116,10 @@ def native_words(lines: Sequence[LogLine]) -> str:
     return said[-1] if said else ""
 
 
+def with_abort_words(crash: Failure, lines: Sequence[LogLine]) -> Failure:
+    return _with_words(crash, native_words(lines) if crash.type == "SIGABRT" else "")
+
+
 def _crash(dump: list[str], rank: int | None, native: str) -> Failure:
     words = dump[0].removeprefix(_FATAL).replace("Floating-point", "Floating point")
     name = next((name for known, name in _NAMES.items() if words.startswith(known)), None)
