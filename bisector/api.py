@@ -84,7 +84,7 @@ def run(
             cause_first=cause_first,
         )
         more = tuple(map(parse_srun_option, [slurm_options] if isinstance(slurm_options, str) else slurm_options))
-        wishes = SlurmOptions(slurm_partition, slurm_account, slurm_time and parse_slurm_time(slurm_time), more)
+        asked = SlurmOptions(slurm_partition, slurm_account, slurm_time and parse_slurm_time(slurm_time), more)
     except ValueError as error:
         raise UsageError(str(error)) from None
     settings = load_settings(
@@ -96,6 +96,6 @@ def run(
         image=image,
         cache_size=cache_size,
     )
-    if slurm or wishes != SlurmOptions():
-        settings = replace(settings, slurm=wishes)
+    if slurm or asked != SlurmOptions():
+        settings = replace(settings, slurm=asked)
     return flow.run(loaded, options, open_resources(settings, on_event, jobs=jobs, ray=ray), settings, on_event)[0]

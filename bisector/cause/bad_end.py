@@ -63,14 +63,14 @@ def without_the_cause(
         with open_wheel(timeline[at].build) as wheel:
             return {path: wheel.get(path) for path in cause}
 
-    def mended(at: int) -> Candidate:
+    def without_cause(at: int) -> Candidate:
         undone = {path: undo(content, *cause[path]) for path, content in files_of(at).items()}
         patch = Patch({path: content for path, content in undone.items() if content != files_of(at)[path]})
         return replace(timeline[at], patch=patch, experiment="the cause undone") if patch else timeline[at]
 
     def still_fails(at: int) -> bool | None:
         with suppress(UnusableBuildError):
-            return {"fail": True, "pass": False}.get(oracle.verdict(mended(at)))
+            return {"fail": True, "pass": False}.get(oracle.verdict(without_cause(at)))
         return None
 
     answer = still_fails(bad_end)
@@ -83,7 +83,7 @@ def without_the_cause(
     was_undone = all(is_undone(content, *cause[path]) for path, content in files_of(bad_end).items())
     if is_costly and not was_undone:
         label = timeline[bad_end].label
-        if mended(bad_end).patch:
+        if without_cause(bad_end).patch:
             return finding.noting(f"On {label}, undoing this change is not enough: something else fails the same way.")
         return finding.noting(f"The cause's lines were rewritten by {label}, so it is not checked against that build.")
     last, first = halve(timeline, failing, bad_end, still_fails)
@@ -93,6 +93,6 @@ def without_the_cause(
     if was_undone:
         note = f"What broke {timeline[failing].label} was undone later. Another change, by {label}, fails the same way."
         return finding.as_range(reaching=first).noting(note)
-    if mended(first).patch:
+    if without_cause(first).patch:
         return finding.noting(f"From {label} on, undoing this change is not enough: something else fails the same way.")
     return finding.noting(f"The cause's lines were rewritten by {label}, so it is not checked against later builds.")

@@ -49,7 +49,7 @@ class CulpritSearch:
         at = self._flips.find(host, self._where(host), partial(self._superseded_at, host))
         if at is None:
             if not self._found.flipping:
-                self._found.conclude("unknown", "Further runs did not bear out the controls.")
+                self._found.conclude("unknown", "Further runs did not confirm that the Python of these commits decides.")
             return
         sha = self._trees.shas[at]
         if doubt := self._doubt(host, at):
@@ -88,7 +88,7 @@ class CulpritSearch:
         earlier = halve(self._on[host], flipped, last, flips_without_it)[0]
         if earlier == flipped or not self._experiments.stays(self._on[host].loaded(earlier), Side.BEFORE):
             return 0
-        self._found.remarks.append(f"An earlier flip, by {trees.shas[flipped][:12]}, was mended by a later commit.")
+        self._found.remarks.append(f"An earlier flip, by {trees.shas[flipped][:12]}, was fixed by a later commit.")
         return earlier
 
     def _doubt(self, host: Side, at: int) -> str | None:

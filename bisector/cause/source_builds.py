@@ -116,7 +116,7 @@ class SourceSearch:
         if finding.reason == "gradual":
             self._leave_range(left, "no one of them makes half of the change")
         elif span is None:
-            self._found.remarks.append("Runs on builds from source did not bear out the change.")
+            self._found.remarks.append("Runs on builds from source did not confirm the change.")
         return None if finding.reason == "gradual" else span
 
     def _undone_at(self, span: Span) -> int:

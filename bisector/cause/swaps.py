@@ -99,7 +99,7 @@ class Swaps:
             conclude(kept, "" if is_minimal else " Fewer may do: the search used all of its runs.")
             self._found.is_workaround = host == self._experiments.failing and bool(self._found.files)
         else:
-            unsteady = "A mixture of the two builds flipped the verdict, but further runs did not bear that out."
+            unsteady = "A mixture of the two builds flipped the verdict, but further runs did not confirm that."
             self._found.conclude("unknown", unsteady)
 
     def _without_python(self, controls: Controls, dependencies_cleared: bool) -> tuple[CauseKind, str]:
@@ -111,7 +111,7 @@ class Swaps:
         host = experiments.failing if experiments.failing in controls.unmoved else experiments.passing
         seen = "The two builds have the same Python files"
         if changes.python:
-            seen = f"With all the Python of {experiments.name(host.other)}, {experiments.name(host)} behaves as ever"
+            seen = f"With all the Python of {experiments.name(host.other)}, {experiments.name(host)} behaves the same"
         if sentence := self._version_is_tested(host, changes.python, seen):
             return "unknown", sentence
         if changes.unswappable:

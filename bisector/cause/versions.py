@@ -86,11 +86,11 @@ class VersionSearch:
         return positions[next((n for n, at in enumerate(early, 1) if acts_as(at) == Side.BEFORE), 0) :]
 
     def _superseded_at(self, timeline: CommitTimeline, flipped: int) -> int:
-        """Rule 11: a few of the later versions are tried, in case it was mended and broken again."""
+        """Rule 11: a few of the later versions are tried, in case it was fixed and broken again."""
         later = range(len(timeline) - 2, flipped, -1)
         for at in later[:: len(later) // _MOST_LATER_VERSIONS + 1]:
             if self._experiments.stays(timeline.loaded(at), Side.BEFORE):
-                self._found.remarks.append(f"An earlier flip, by {timeline.shas[flipped][:12]}, was mended later.")
+                self._found.remarks.append(f"An earlier flip, by {timeline.shas[flipped][:12]}, was fixed later.")
                 return at
         return 0
 

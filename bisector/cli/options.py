@@ -31,9 +31,9 @@ def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(**options: Any) -> Any:
         settings = load_settings(**{name: options.pop(name) for name in NAMES})
-        wishes = {name: value for name in vars(SlurmOptions()) if (value := options.pop(f"slurm_{name}", None))}
-        if options.pop("slurm", False) or wishes:
-            settings = dataclasses.replace(settings, slurm=SlurmOptions(**wishes))
+        asked = {name: value for name in vars(SlurmOptions()) if (value := options.pop(f"slurm_{name}", None))}
+        if options.pop("slurm", False) or asked:
+            settings = dataclasses.replace(settings, slurm=SlurmOptions(**asked))
         return function(settings=settings, **options)
 
     return stacked(*_MACHINE_OPTIONS)(wrapper)
@@ -57,7 +57,7 @@ def parsed(parse: Callable[[str], object]) -> Callable[[click.Context, click.Par
 
 run_settings = stacked(
     click.option("--package", metavar="NAME", help="Search this package's builds, not torch's."),
-    click.option("--torch", metavar="BUILD|none", help="The torch that is held still meanwhile."),
+    click.option("--torch", metavar="BUILD|none", help="The torch that is held fixed meanwhile."),
     click.option("--nproc", metavar="N", help="How many ranks, on each node."),
     click.option("--nnodes", metavar="N", help="How many nodes, each with a torchrun of its own."),
     click.option("--launcher", metavar="torchrun|python", help="What starts the script."),

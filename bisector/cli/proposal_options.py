@@ -32,7 +32,7 @@ proposal_options = stacked(
 
 
 @dataclass(frozen=True)
-class Change:
+class ProposalSource:
     patch: Path | None
     pr: int | None
     commit: str | None

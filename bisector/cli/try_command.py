@@ -11,7 +11,7 @@ from bisector.cause.proposal import Effect, caveats, effect_of
 from bisector.cli.options import fresh_option, json_option, run_settings, where_to_run, with_settings
 from bisector.cli.output import print_json, print_table, print_text
 from bisector.cli.project_options import TakesCommand, read_repro, show_output_option, typed_command
-from bisector.cli.proposal_options import Change, proposal_options
+from bisector.cli.proposal_options import ProposalSource, proposal_options
 from bisector.flow import Bisection, Options, look_up
 from bisector.model.build import Candidate
 from bisector.model.errors import MachineError, UnusableBuildError, UsageError
@@ -66,7 +66,7 @@ def command(
         source, names = None, (str(source), *names)
     if not names:
         raise click.UsageError("Missing argument 'BUILD...'. Name one, such as 2.8 or latest.")
-    change = Change(patch, pr, commit)
+    change = ProposalSource(patch, pr, commit)
     repro = read_repro(source, overrides)
     good = repro.good if repro.compare else None
     repro = dataclasses.replace(repro, good=None, shows_output=show_output)

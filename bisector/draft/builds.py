@@ -43,7 +43,7 @@ def add_builds(draft: Draft, claims: Sequence[Claim], text: str) -> None:
             (draft.found if fits and not end.guessed else draft.guess)(key, str(end.build), end.why)
     if bad and bad.build.date and bad.build.version and not is_fix:
         release = Version(bad.build.version).base_version
-        draft.notes.append(f"If the nightlies cannot be had, try releases. The one that they led to is {release}.")
+        draft.notes.append(f"If the nightlies are not available, try releases. The one that they led to is {release}.")
     if not good:
         draft.missing.append("good: no version is said to work. Name one, or the search walks back to find one")
     if not bad:

@@ -17,7 +17,7 @@ _COLOURS = re.compile(r"[\x1b\ufffd]\[[0-9;]{0,20}[A-Za-z]")
 _UNSEEN = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
-# Ways of fencing that people use and Markdown does not allow, each with its mend.
+# Ways of fencing that people use and Markdown does not allow, each with its replacement.
 _LOOSE_FENCES = (
     (r"^[ \t]*(?:[-*] |\d\. )?(```|~{3,}+\w*[ \t]*$)", r"\1"),  # indented, or in a list
     (r"^`{3,}+(.*[^`\n])`{3,}+[ \t]*$", r"\1"),  # opened and closed on one line
@@ -68,8 +68,8 @@ def _without_html_comments(text: str) -> str:
 
 
 def split_blocks(text: str) -> list[Block]:
-    for pattern, mended in _LOOSE_FENCES:
-        text = re.sub(pattern, mended, text, flags=re.MULTILINE)
+    for pattern, replacement in _LOOSE_FENCES:
+        text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
     lines = text.split("\n")
     blocks: list[Block] = []
     position = 0

@@ -111,7 +111,7 @@ class Bundle:
                 raise ValueError(f"with {path}, the repro passes the limit of {limit}. Put data under `mounts`.")
             content = path.read_bytes()
         except OSError as error:
-            raise ValueError(f"{path} cannot be read: {error.strerror}. Mend it, or leave it out.") from None
+            raise ValueError(f"{path} cannot be read: {error.strerror}. Fix that, or leave it out.") from None
         if status.st_mode & 0o111:
             self.executables.add(name)
         # Python cannot run UTF-16, which is what PowerShell writes.
@@ -135,7 +135,7 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         try:
             entries = sorted(path.iterdir())
         except OSError as error:
-            raise ValueError(f"{path} cannot be listed: {error.strerror}. Mend it, or leave it out.") from None
+            raise ValueError(f"{path} cannot be listed: {error.strerror}. Fix that, or leave it out.") from None
         for entry in entries:
             if entry.name not in _LEFT_OUT and not exists(entry / "pyvenv.cfg"):
                 yield from _walk(entry, (*above, real))

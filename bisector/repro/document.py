@@ -19,7 +19,7 @@ MAX_VALUES = 10_000  # an alias counts as all that it stands for
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE_IT = "Put the value in single quotes."
-_SYNTAX_MENDS = (
+_SYNTAX_ADVICE = (
     (r"'\\t'", "Use spaces, not tabs."),
     (r"mapping values are not allowed", "Check the indentation, and put a value that holds ': ' in quotes."),
     (r"escape", "Use single quotes, in which a backslash means itself."),
@@ -104,8 +104,8 @@ def _syntax_fault(path: Path, error: yaml.MarkedYAMLError) -> UsageError:
     # An open quote or bracket, or a key without its colon, is noticed only further down.
     opened_earlier = re.search("quoted scalar|flow (seq|map)|simple key", error.context or "")
     mark = error.context_mark if opened_earlier else error.problem_mark
-    mend = next(mend for pattern, mend in _SYNTAX_MENDS if re.search(pattern, said))
-    return UsageError(f"{path}:{mark.line + 1 if mark else 1}: this is not valid YAML ({said}). {mend}")
+    advice = next(advice for pattern, advice in _SYNTAX_ADVICE if re.search(pattern, said))
+    return UsageError(f"{path}:{mark.line + 1 if mark else 1}: this is not valid YAML ({said}). {advice}")
 
 
 class _Composer:

@@ -43,9 +43,9 @@ _MESSAGES = {
     "bool": "{input} is neither true nor false. Write one of these.",
     "float": "{input} is not a number. Write it like 12.5, with no unit.",
     "finite": "{input} is not a number. Write it like 12.5, with no unit.",
-    "int": "{input} will not do. Write a whole number.",
-    "greater": "{input} will not do. Write a whole number of at least {ge}.",
-    "less": "{input} will not do. Write a whole number of at most {le}.",
+    "int": "{input} is not a whole number. Write it like 2.",
+    "greater": "{input} is too small. Write a whole number of at least {ge}.",
+    "less": "{input} is too large. Write a whole number of at most {le}.",
     "literal": "{input} is unknown. Write {expected}.",
 }
 
@@ -300,7 +300,7 @@ class ReproKeys(LaunchKeys):
     description: Prose | None = _key("What goes wrong, for reports.")
     issue: Prose | None = _key("The bug report's address, for reports.", "url")
     package: PackageName | None = _key("The distribution whose builds are searched. Default: torch.", "library")
-    torch: HeldTorch | None = _key("The torch that is held still meanwhile. Default: the newest that suits both ends.")
+    torch: HeldTorch | None = _key("The torch that is held fixed meanwhile. Default: the newest that suits both ends.")
     repository: Text | None = _key("The package's git repository: a path, a URL or none.", "repo git")
     build: SourceBuild | None = _key("Build commits from source: true, or the command that makes the wheel.")
     good: BuildName | None = _key(

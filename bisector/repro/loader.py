@@ -232,22 +232,22 @@ def _mount(written: str, at: YamlNode, base: Path) -> Mount:
 
 
 def _check_consistent(repro: Repro, document: YamlNode) -> None:
-    def contradiction(key: str, other: str, what: str, mend: str) -> Exception:
-        return document.at(key).fault(f"{what} (see also `{other}`, {document.at(other).place}). {mend}")
+    def contradiction(key: str, other: str, what: str, advice: str) -> Exception:
+        return document.at(key).fault(f"{what} (see also `{other}`, {document.at(other).place}). {advice}")
 
     if repro.good and _same_build(repro.good, repro.bad):
         raise contradiction("good", "bad", f"good and bad are the same build, {repro.bad}", "Name two different ones.")
     if repro.torch and repro.package == "torch":
         raise document.at("torch").fault(
-            "this holds torch still while another package is searched. Name that one with `package`; or, to search "
+            "this holds torch fixed while another package is searched. Name that one with `package`; or, to search "
             "torch, name its builds with `good` and `bad`."
         )
     if repro.package in [canonicalize_name(Requirement(line).name) for line in repro.requirements if "[" not in line]:
-        mend = "Remove it there, and name its builds with `good` and `bad`."
-        raise contradiction("requirements", "package", f"{repro.package} is the thing under test", mend)
+        advice = "Remove it there, and name its builds with `good` and `bad`."
+        raise contradiction("requirements", "package", f"{repro.package} is the thing under test", advice)
     if repro.device == "cuda" and repro.variant in ("cpu", "xpu"):
-        mend = "Choose a variant such as cu126, or the device cpu."
-        raise contradiction("variant", "device", f"{repro.variant} wheels cannot use the device cuda", mend)
+        advice = "Choose a variant such as cu126, or the device cpu."
+        raise contradiction("variant", "device", f"{repro.variant} wheels cannot use the device cuda", advice)
     if repro.device == "cuda" and repro.gpus == 0:
         raise contradiction("gpus", "device", "the device cuda needs a GPU", "Ask for one, or choose the device cpu.")
     for key in ("metric", "expect"):

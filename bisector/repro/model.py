@@ -87,7 +87,7 @@ class Repro:
     atol: float | None = None
     untrusted: bool = False
     package: str = "torch"  # the distribution whose builds are searched
-    torch: BuildSpec | Literal["none"] | None = None  # the one that is held still meanwhile; None chooses it
+    torch: BuildSpec | Literal["none"] | None = None  # the one that is held fixed meanwhile; None chooses it
     repository: str | None = None  # a URL, an absolute path or "none"; None asks the package
     build: bool | str = False  # whether commits are built from source, or the command that makes the wheel
     environments: tuple[Path, Path] | None = None  # `good` and `bad`, where they are paths

@@ -41,7 +41,7 @@ def _found(result: Result) -> str:
     else:
         sentence = f"{after} is the first failing {kind}; {before} passes"
     if result.unavailable:
-        sentence += f"; no wheel could be had for the {counted(len(result.unavailable), 'day')} between them"
+        sentence += f"; no wheel is available for the {counted(len(result.unavailable), 'day')} between them"
     where = f"in {place}" if (place := place_of_cause(result)) else ""
     if result.culprit:
         sentence += f", and the change is commit {result.culprit.commit[:12]}" + (where and f", {where}")

@@ -21,28 +21,28 @@ def blame_sentence(upgrade: Upgrade, blame: Blame) -> str | None:
     good, bad = upgrade.names
     if not blame.needed:
         return {
-            "both_pass": f"The repro passes with both {good} and {bad}, so these packages do not bring the failure.",
+            "both_pass": f"The repro passes with both {good} and {bad}, so these packages do not cause the failure.",
             "both_fail": f"The repro fails with {good} too, so give an environment in which it passes with --good.",
-            "untestable": f"{good} passes and {bad} fails, but further runs bore out no mixture of the two.",
+            "untestable": f"{good} passes and {bad} fails, but further runs did not confirm any package as the cause.",
             "budget": "The budget ran out before a package was named.",
         }.get(blame.finding.reason or "")
     first, *others = map(upgrade.describe, blame.needed)
     if others:
         doubt = "" if blame.is_minimal else ", and fewer may do"
-        sentence = f"These are needed together to bring the failure{doubt}: {first_few([first, *others], 8)}."
+        sentence = f"These are needed together to cause the failure{doubt}: {first_few([first, *others], 8)}."
     else:
-        sentence = f"This move brings the failure: {first}."
+        sentence = f"This change causes the failure: {first}."
     if group := sorted(blame.failing - blame.passing - {blame.needed[0]}):
         sentence += f" {blame.needed[0]} moves only together with {first_few(group, 5)}, where the cause may lie too."
     if blame.held_back == "fail":
-        sentence += f" It is not the only one: {bad} fails the same way with that move undone."
+        sentence += f" It is not the only one: {bad} fails the same way with that change undone."
     return sentence
 
 
 def blame_notes(upgrade: Upgrade, blame: Blame) -> list[str]:
     held = first_few([upgrade.describe(name) for name in sorted(blame.passing)], 8)
     rest = f"The other packages are held as in {upgrade.names[0]}"
-    notes = [f"{rest}, but for these moves: {held}." if held else f"{rest}."] if blame.needed else []
+    notes = [f"{rest}, except for: {held}." if held else f"{rest}."] if blame.needed else []
     if blame.finding.reason == "end_unusable":
         notes.append("If a package cannot be installed here and the repro does not need it, take it out of both files.")
     if outcome := {"pass": "passes", "other_failure": "fails in another way"}.get(blame.held_back or ""):

@@ -32,7 +32,7 @@ def descend(oracle: Oracle, finding: Finding, notes: Notes, *, has_index: bool) 
             if deeper.reason == "budget":
                 raise CancelledError
             older, newer = timeline[0].label, timeline[-1].label
-            reason = f"{older} and {newer}, the outermost that can be had, do not show the change"
+            reason = f"{older} and {newer}, the oldest and newest available, do not show the change"
     except CancelledError:
         reason = "the budget ran out"
     except MachineError as error:

@@ -277,7 +277,7 @@ def _no_such_release(spec: BuildSpec, index: str, versions: Sequence[Version]) -
 
 def _no_fitting_wheel(package: str, spec: BuildSpec, repro: Repro, pythons: set[str]) -> str:
     asked = [f"Python {repro.python}"] * bool(repro.python) + [str(repro.variant)] * bool(repro.variant)
-    text = f"{package} {spec} has no wheel for {' and '.join(asked) or 'any Python that can be had'} on this platform."
+    text = f"{package} {spec} has no wheel for {' and '.join(asked) or 'any available Python'} on this platform."
     if pythons:
         text += f" It has wheels for Python {', '.join(sorted(pythons, key=numbers))}."
     if asked:

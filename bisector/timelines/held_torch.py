@@ -42,7 +42,7 @@ class HeldTorch:
             self.build = self._allowed_by(SpecifierSet(",".join(map(str, wanted_by_ends))), python)
             if not (self.build or self._allowed_by(SpecifierSet(), python)):
                 raise NoSuchBuildError(
-                    f"No release of torch can be had for Python {python}. Name a build with --torch, or check "
+                    f"No release of torch is available for Python {python}. Name a build with --torch, or check "
                     "--release-index; with `--torch none` the repro runs without torch."
                 )
 
@@ -54,7 +54,7 @@ class HeldTorch:
         wanted = SpecifierSet(f"=={version}") if version else wanted
         found = self._allowed_by(wanted, build.python)
         if found is None:
-            raise UnusableBuildError(f"it needs torch{wanted}, which cannot be had for Python {build.python}")
+            raise UnusableBuildError(f"it needs torch{wanted}, which is not available for Python {build.python}")
         return found
 
     def _allowed_by(self, wanted: SpecifierSet, python: str) -> Build | None:

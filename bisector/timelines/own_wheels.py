@@ -26,5 +26,5 @@ def _name(file: Path, package: str) -> WheelName:
     name = parse_name(file.name)
     if name is None or name.project != package:
         other = f" For a wheel of {name.project}, pass --package {name.project}." if name else ""
-        raise UsageError(f"{file.name} is not named as a wheel of {package} is.{other or ' Give it its name back.'}")
+        raise UsageError(f"{file.name} is not named as a wheel of {package} is.{other or ' Restore its original file name.'}")
     return name

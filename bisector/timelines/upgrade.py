@@ -144,7 +144,7 @@ class Upgrade:
             try:
                 executor.interpreter(python)
             except MachineError:
-                self._notes.fall_back(f"Python {python} cannot be had here, so a change of Python is not tested.")
+                self._notes.fall_back(f"Python {python} is not available here, so a change of Python is not tested.")
                 said = [None if each == python else each for each in said]
         if any(said):
             return [said[0] or said[1], said[1] or said[0]]

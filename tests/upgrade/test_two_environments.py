@@ -51,7 +51,7 @@ def test_from_the_package_to_its_release_and_its_commit_with_the_rest_held(world
     assert answer(outcome) == ("shapes", "1.1", "1.2")
     assert outcome.json["culprit"]["commit"] == guilty
     assert outcome.json["after"]["install"] == "pip install shapes==1.2 numpy==1.26.4 torch==2.6.0"
-    assert outcome.json["message"].startswith("This move brings the failure: shapes 1.0 to 1.3. 1.2 is the first")
+    assert outcome.json["message"].startswith("This change causes the failure: shapes 1.0 to 1.3. 1.2 is the first")
 
 
 def test_torch_is_searched_with_what_it_pins(world):
@@ -80,7 +80,7 @@ def test_two_that_are_needed_together_without_torch(world):
     script = "import one, other\nassert not (one.BAD and other.BAD), 'they clash'\n"
     outcome = search(world, script, "one==1 other==1 idle==1", "one==3 other==3 idle==3")
     assert answer(outcome) == ("one", "1", "2")
-    assert "needed together to bring the failure: one 1 to 3" in outcome.json["message"]
+    assert "needed together to cause the failure: one 1 to 3" in outcome.json["message"]
     assert "other 1 to 3" in outcome.json["message"] and "idle" not in outcome.json["message"]
 
 
@@ -186,4 +186,4 @@ def test_a_package_that_a_file_leaves_out_and_another_requires_is_not_taken_for_
     publish(world, "models", ["1"], requires={"1": ["words"]})
     outcome = search(world, "import models, words\nwords.work()\n", "models==1 words==1", "models==1")
     assert answer(outcome) == ("words", "1", "2")
-    assert outcome.json["message"].startswith("This move brings the failure: words 1 to 3.")
+    assert outcome.json["message"].startswith("This change causes the failure: words 1 to 3.")
