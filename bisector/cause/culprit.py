@@ -49,7 +49,9 @@ class CulpritSearch:
         at = self._flips.find(host, self._where(host), partial(self._superseded_at, host))
         if at is None:
             if not self._found.flipping:
-                self._found.conclude("unknown", "Further runs did not confirm that the Python of these commits decides.")
+                self._found.conclude(
+                    "unknown", "Further runs did not confirm that the Python of these commits decides."
+                )
             return
         sha = self._trees.shas[at]
         if doubt := self._doubt(host, at):

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
-from bisector.repro.document import YamlNode
 from bisector.repro.bundle import Bundle
+from bisector.repro.document import YamlNode
 from bisector.repro.keys import LaunchKeys, ReproKeys
 from bisector.repro.model import Stage
 from bisector.repro.values import quoted

@@ -25,6 +25,6 @@ def own_build(file: Path, package: str, pythons: Iterable[str], platform: Platfo
 def _name(file: Path, package: str) -> WheelName:
     name = parse_name(file.name)
     if name is None or name.project != package:
-        other = f" For a wheel of {name.project}, pass --package {name.project}." if name else ""
-        raise UsageError(f"{file.name} is not named as a wheel of {package} is.{other or ' Restore its original file name.'}")
+        advice = f"For a wheel of {name.project}, pass --package {name.project}." if name else "Undo its renaming."
+        raise UsageError(f"{file.name} is not named like a wheel of {package}. {advice}")
     return name
