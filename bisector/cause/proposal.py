@@ -24,6 +24,7 @@ from bisector.repro.encoding import read_text
 
 _LARGEST_PATCH = 50 * 2**20
 _SOURCE_FOLDER = re.compile(r"^(?:.*(?:site|dist)-packages/|src/|python/|lib/)")
+_PADDED_HEADER = re.compile(r"(?m)^\+\+\+ .* $")  # a copy from a terminal has blanks at the end of every line
 _BUILD_IT = "build a wheel with the change, and give its path as the BUILD"
 _DOES: dict[Verdict, str] = {
     "pass": "passes",
@@ -57,14 +58,16 @@ class Effect:
 
 
 def from_file(file: Path, layout: Layout, cancel: Cancel) -> Proposal:
-    text = (read_text(file, _LARGEST_PATCH).removesuffix("\n") + "\n").encode()
+    text = read_text(file, _LARGEST_PATCH).removesuffix("\n") + "\n"
+    if _PADDED_HEADER.search(text):
+        text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
     readings, trouble = [], None
     for strip in (1, 0):
         try:
-            diff = Diff(text, cancel, strip)
+            diff = Diff(text.encode(), cancel, strip)
             readings.append(Proposal(file.name, diff, diff.paths()))
         except RepositoryError as error:
-            trouble = trouble or error
+            trouble = trouble or str(error).partition(" (allow with")[0]  # a flag of git, not ours
     if not readings:
         raise UsageError(f"{file} cannot be read as a patch: {trouble}. Give the output of `git diff` or `diff -u`.")
     return max(readings, key=lambda each: len(_members(each.paths, layout)))

@@ -2,6 +2,9 @@
 
 import pytest
 
+from bisector.cause.proposal import from_file
+from bisector.model.cancel import Cancel
+from bisector.projects.torch.layout import TorchLayout
 from tests.support.commits import FAIL, NATIVE, Upstream, core, git
 from tests.support.library import FAIL as LIBRARY_FAILS
 from tests.support.library import SCRIPT, Library, area
@@ -43,6 +46,26 @@ def test_a_patch_that_fixes_it_exits_0_however_it_was_saved(upstream):
     text = patch_of(upstream, fix, "--no-prefix").read_text()
     path.write_bytes(f"```diff\n{text}```\n".replace("\n", "\r\n").encode("utf-16"))
     assert verdicts(attempt(upstream, "--patch", path)) == ["fail", "pass"]
+
+
+SAVED = {
+    "clean": lambda text: text.encode(),
+    "Notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "Windows code page": lambda text: text.encode("cp1252"),
+    "no last newline": lambda text: text.rstrip("\n").encode(),
+    "trimmed lines": lambda text: text.replace(" \n", "\n").encode(),
+    "padded by a terminal": lambda text: text.replace("\n", "   \n").encode(),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_patch_gives_the_same_file_however_it_was_saved(tmp_path, way):
+    text = "--- a/torch/core.py\n+++ b/torch/core.py\n@@ -1,4 +1,4 @@\n # café\n \n-a = 1\n+a = 'naïve'\n b = 2\n"
+    (tmp_path / "fix.diff").write_bytes(SAVED[way](text))
+    diff = from_file(tmp_path / "fix.diff", TorchLayout(), Cancel()).diff
+    after = diff.applied({"torch/core.py": "# café\n\na = 1\nb = 2\n".encode()})
+    assert after == {"torch/core.py": "# café\n\na = 'naïve'\nb = 2\n".encode()}
 
 
 def test_native_code_is_said_not_to_be_applied(upstream):
