@@ -13,7 +13,6 @@ from bisector.envs.lock import (
     GPU_LIBRARIES,
     Lock,
     applicable,
-    name_of,
     pin_line,
     supplied,
     torch_wanted_by,
@@ -31,6 +30,7 @@ from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
 from bisector.projects import Project, index_of_wheel
 from bisector.projects.torch import Torch
+from bisector.repro.requirements_file import name_of
 from bisector.store import Facts
 
 

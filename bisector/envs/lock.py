@@ -15,6 +15,7 @@ from bisector.index.names import parse_name
 from bisector.machine import Platform
 from bisector.model.digest import digest
 from bisector.model.errors import UnusableBuildError
+from bisector.repro.requirements_file import name_of
 
 GPU_LIBRARIES = re.compile(r"nvidia-(cu|nccl|nv(tx|jit|shmem))|cuda-(toolkit|bindings|pathfinder)")  # torch's own
 
@@ -71,10 +72,6 @@ class Lock:
         pinned = map(Requirement, self.pins)
         versions = {name_of(each): each.url or str(each.specifier).removeprefix("==") for each in pinned}
         return versions | self.companion_names
-
-
-def name_of(requirement: Requirement) -> str:
-    return canonicalize_name(requirement.name)
 
 
 def with_extras(

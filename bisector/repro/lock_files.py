@@ -19,7 +19,8 @@ from packaging.version import InvalidVersion, Version
 from bisector.model.errors import UsageError
 from bisector.model.redaction import without_credentials
 from bisector.repro.encoding import read_text
-from bisector.repro.files import anchored, exists
+from bisector.repro.files import exists
+from bisector.repro.requirements_file import requirement_lines
 from bisector.repro.values import quoted
 
 _MAX_BYTES = 2**26
@@ -74,7 +75,7 @@ def read_packages(path: Path, markers: Markers, used: Collection[str] = ()) -> P
         elif re.search(r"(?m)^\s*(\[\[\s*packages?\s*]]|(lock-)?version\s+=\s)", text := read_text(path, _MAX_BYTES)):
             _read_toml(found, tomllib.loads(text), markers, used)
         else:
-            _read_requirements(found, path, markers, ())
+            _read_requirements(found, path, markers)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         what = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise UsageError(f"{path} is damaged: {what}. Make it again with the tool that wrote it.") from None
@@ -87,19 +88,11 @@ def _holds(marker: str | None, markers: Markers) -> bool:
     return not marker or Marker(marker).evaluate({**markers})
 
 
-def _read_requirements(found: PackageList, path: Path, markers: Markers, including: tuple[Path, ...]) -> None:
-    pending = announced = ""
-    for number, text in enumerate([*read_text(path, _MAX_BYTES).split("\n"), ""], 1):
-        if comment := _ANNOUNCES_EDITABLE.match(text):
-            announced = comment[1]
-        pending += " ".join(re.sub(r"(^|\s)#.*", "", text).split())
-        if pending.endswith("\\"):
-            pending = pending[:-1]
-            continue
-        line, pending = re.sub(r"\s--[a-z].*", "", pending).strip(), ""
-        if included := re.fullmatch(r"(?:-r ?|--requirement[ =])(.+)", line):
-            if (other := anchored(included[1], path.parent)) not in including:
-                _read_requirements(found, other, markers, (*including, path))
+def _read_requirements(found: PackageList, file: Path, markers: Markers) -> None:
+    announced = ""
+    for path, number, line, comment in requirement_lines(file, _MAX_BYTES):
+        if editable := _ANNOUNCES_EDITABLE.match(comment):
+            announced = editable[1]
         elif re.match(r"-e|--editable|\.{0,2}/|\.$|[\w+]+://", line):
             found.own.append(announced or _project_at(line.split()[-1]))
             announced = ""

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from bisector.envs.lock import GPU_LIBRARIES, Lock, applicable, marker_values, name_of
+from bisector.envs.lock import GPU_LIBRARIES, Lock, applicable, marker_values
 from bisector.model.build import Build, BuildSpec, Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
@@ -23,6 +23,7 @@ from bisector.projects.torch.history import KNOWN_PYTHONS
 from bisector.report.text import counted, first_few
 from bisector.repro import Repro, parse_build_spec
 from bisector.repro.lock_files import PackageList, read_packages
+from bisector.repro.requirements_file import name_of
 from bisector.runner.resources import Resources
 from bisector.runner.runtimes.local import OWN_PYTHON
 from bisector.timelines.ends import find_one

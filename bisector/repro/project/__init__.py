@@ -21,9 +21,10 @@ from bisector.repro.files import anchored, suggestion
 from bisector.repro.keys import ProjectKeys
 from bisector.repro.lock_files import PackageList, read_packages
 from bisector.repro.model import ProjectFolder, Repro
-from bisector.repro.project.declared import BUILD_FILES, Declared, name_of, read_declared
+from bisector.repro.project.declared import BUILD_FILES, Declared, read_declared
 from bisector.repro.project.environment import find_environment, imported_modules, installed_folders, providers
 from bisector.repro.project.versions import loosened, pins_of, preferences
+from bisector.repro.requirements_file import name_of
 from bisector.repro.values import parse_build_spec, quoted
 
 LOCK_FILES = ("uv.lock", "poetry.lock", "pylock.toml", "pdm.lock")

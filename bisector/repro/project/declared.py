@@ -20,6 +20,7 @@ from bisector.model.errors import UsageError
 from bisector.model.redaction import without_credentials
 from bisector.repro.encoding import read_text
 from bisector.repro.files import anchored, exists
+from bisector.repro.requirements_file import name_of, requirement_lines
 from bisector.repro.values import quoted
 
 BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -67,10 +68,6 @@ class Declared:
         return [each for each in found if name_of(each) != self.name]
 
 
-def name_of(requirement: Requirement) -> str:
-    return canonicalize_name(requirement.name)
-
-
 def read_declared(folder: Path) -> Declared:
     found = Declared(folder)
     readers = (_read_pyproject, _read_setup_py, _read_setup_cfg)
@@ -82,7 +79,7 @@ def read_declared(folder: Path) -> Declared:
                 raise UsageError(f"{path} cannot be read: {str(error).splitlines()[0]}. Correct it.") from None
     for group, path in _requirements_files(folder):
         target = found.groups.setdefault(group, []) if group else found.required
-        target += _read_requirements(found, path, ())
+        target += _read_requirements(found, path)
     return found
 
 
@@ -120,7 +117,7 @@ def _read_pyproject(found: Declared, path: Path, text: str) -> None:
         found.groups[canonicalize_name(group)] = _parsed(found, path, (each for each in lines if each[:1] != "-"))
     listed = tool.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
     for file in [listed] if isinstance(listed, str) else listed:
-        found.required += _read_requirements(found, found.folder / file, ())
+        found.required += _read_requirements(found, found.folder / file)
     _read_poetry(found, path, poetry)
     _apply_uv_sources(found, uv)
     is_package = name and ("build-system" in document or uv.get("package") or project.get("scripts"))
@@ -260,19 +257,12 @@ def _requirements_files(folder: Path) -> Iterator[tuple[str, Path]]:
                 yield group, path
 
 
-def _read_requirements(found: Declared, path: Path, including: tuple[Path, ...]) -> list[Requirement]:
+def _read_requirements(found: Declared, file: Path) -> list[Requirement]:
     """pip's options are passed over: this machine's own settings say where packages come from."""
-    requirements, pending = [], ""
-    for number, text in enumerate([*read_text(path, _MAX_BYTES).split("\n"), ""], 1):
-        pending += " " + " ".join(re.sub(r"(^|\s)#.*", "", text).split())
-        if pending.endswith("\\"):
-            pending = pending[:-1]
-            continue
-        line, pending = re.sub(r"^(-e ?|--editable[ =])|\s--[a-z].*", "", pending.strip()).strip(), ""
-        if included := re.fullmatch(r"(?:-r ?|--requirement[ =])(.+)", line):
-            if (other := anchored(included[1], path.parent)) not in including:
-                requirements += _read_requirements(found, other, (*including, path))
-        elif local := re.fullmatch(r"((?:\.|/|[\w.-]+/)[^\[]*)(?:\[(.*)])?", line.removeprefix("file:")):
+    requirements = []
+    for path, number, text, _ in requirement_lines(file, _MAX_BYTES):
+        line = re.sub(r"^(-e ?|--editable[ =])", "", text)
+        if local := re.fullmatch(r"((?:\.|/|[\w.-]+/)[^\[]*)(?:\[(.*)])?", line.removeprefix("file:")):
             extras = frozenset(re.findall(r"[\w.-]+", local[2] or ""))
             if (place := anchored(local[1], found.folder)).is_dir():
                 found.local.append((place, extras))

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
 from bisector.repro.files import exists
-from bisector.repro.project.declared import name_of
+from bisector.repro.requirements_file import name_of
 
 # A frozen environment lists these, but each torch brings its own.
 _BROUGHT_BY_TORCH = re.compile(
