@@ -5,11 +5,12 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from bisector.model.digest import digest
 from bisector.model.errors import MachineError
@@ -37,11 +38,11 @@ class WheelFacts:
 class WheelFiles:
     """An open wheel."""
 
-    def __init__(self, path: Path, stack: ExitStack) -> None:
-        self._path = path
+    def __init__(self, file: Path | IO[bytes], stack: ExitStack) -> None:
+        self._file = file
         self._read: dict[str, bytes] = {}
         with self._damage_reported():
-            self._archive = stack.enter_context(zipfile.ZipFile(path))
+            self._archive = stack.enter_context(zipfile.ZipFile(file))
         members = self._archive.infolist()
         self.checksums = {each.filename: (each.CRC, each.file_size) for each in members if not each.is_dir()}
 
@@ -62,12 +63,16 @@ class WheelFiles:
         labelled = (str(line).partition(",") for line in headers.get_all("Project-URL", []))
         return [*((label.strip(), url.strip()) for label, _, url in labelled), ("", str(headers.get("Home-page", "")))]
 
-    @contextmanager
-    def _damage_reported(self) -> Iterator[None]:
-        try:
-            yield
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise MachineError(f"{self._path} is damaged ({error}). Delete it, and it will be fetched again.") from None
+    def _damage_reported(self) -> AbstractContextManager[None]:
+        return _as_damaged(str(self._file))
+
+
+@contextmanager
+def _as_damaged(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise MachineError(f"{name} is damaged ({error}). Delete it, and it will be fetched again.") from None
 
 
 def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:

@@ -4,9 +4,10 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import IO, TYPE_CHECKING
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
+from bisector.index.contents import WheelFiles
 from bisector.index.http import Http
 from bisector.index.indexes import Index, local_path
 from bisector.index.wheel_cache import WheelCache
@@ -24,20 +25,11 @@ class RangeError(MachineError):
     """Only a whole download can show what is in this wheel."""
 
 
-class WheelExcerpts:
+class WheelExcerpts(WheelFiles):
     """Nothing that is read here is checked against the wheel's SHA-256, so it is fit only to guide a search."""
 
-    def __init__(self, file: IO[bytes], stack: ExitStack) -> None:
-        with _as_range_error():
-            self._archive = stack.enter_context(zipfile.ZipFile(file))
-        self.checksums = {each.filename: (each.CRC, each.file_size) for each in self._archive.infolist()}
-        self._read: dict[str, bytes] = {}
-
-    def get(self, path: str) -> bytes | None:
-        if path in self.checksums and path not in self._read:
-            with _as_range_error():
-                self._read[path] = self._archive.read(path)
-        return self._read.get(path)
+    def _damage_reported(self) -> AbstractContextManager[None]:
+        return _as_range_error()
 
 
 def open_excerpts(
@@ -47,8 +39,7 @@ def open_excerpts(
     facts = wheels.facts(wheel)
     path = wheels.layout.wheel(facts) if facts and wheels.layout.has(facts) else local_path(wheel.url)
     if path:
-        with _as_range_error():
-            return WheelExcerpts(stack.enter_context(path.open("rb")), stack)
+        return WheelExcerpts(path, stack)
     remote = _RemoteFile(http, index.mirrors(wheel), wheels.size(wheel, index) or 0, cancel)
     return WheelExcerpts(io.BufferedReader(remote, _BLOCK), stack)
 
