@@ -29,7 +29,8 @@ from bisector.results.upgrade import blame_fields, blame_notes, blame_sentence
 from bisector.runner.inputs import Inputs, local_requirements_digest
 from bisector.runner.local import LocalExecutor
 from bisector.runner.resources import Resources, check_confinement, check_nodes
-from bisector.runner.runner import ReproRunner, Requests
+from bisector.runner.run_requests import Requests
+from bisector.runner.runner import ReproRunner
 from bisector.runner.spare_cores import is_worth_sharing, room_for
 from bisector.store import Facts, Runs
 from bisector.timelines.builds import BuildTimeline

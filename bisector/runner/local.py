@@ -124,7 +124,7 @@ class LocalExecutor:
             if peers:  # which also keeps a shared folder there until all have read it
                 outputs = joined(peers.gather("outputs", outputs, cancel))
         try:
-            if not self._warmup(request.lock).vouch(request.lock, request.repro.name, stages[0], cancel):
+            if not self._warmup(request.lock).check_run(request.lock, request.repro.name, stages[0], cancel):
                 return self.execute(request, cancel)
         except NotReadyError as error:
             return observe_not_ready(version, error)

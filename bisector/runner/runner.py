@@ -4,70 +4,27 @@ import dataclasses
 import datetime as dt
 import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 
-from bisector.envs.environments import Environments
 from bisector.envs.installer import WheelLostError
-from bisector.envs.lock import Lock
-from bisector.model.build import Build, Candidate
+from bisector.model.build import Candidate
 from bisector.model.cancel import Cancel
 from bisector.model.digest import digest
 from bisector.model.errors import BuildGoneError, UnusableBuildError
 from bisector.model.events import Listener, Step
 from bisector.model.observation import Observation, Run, Terms, Trace
-from bisector.repro import Repro
-from bisector.runner.inputs import Inputs
 from bisector.runner.pool import WorkerPool
 from bisector.runner.prefetch import Prefetcher, Readiness
-from bisector.runner.request import Device, Executor, RunRequest
+from bisector.runner.request import Executor, RunRequest
+from bisector.runner.run_requests import Requests
 from bisector.runner.runtimes import SandboxLostError
 from bisector.store import Database, Facts, Observations
 
 _PAUSES_AFTER_LOSS = (1.0, 5.0)  # an engine that restarts needs a moment
 _USUAL_INSTALL = 30.0  # seconds, until one has been timed
-
-
-class Requests:
-    """Turns candidates into the run requests of one repro."""
-
-    def __init__(
-        self, repro: Repro, device: Device, pinned: Mapping[int, Build], environments: Environments, inputs: Inputs
-    ) -> None:
-        """`pinned` has the builds of pinned stages."""
-        self.repro = repro
-        self.environments = environments
-        self.inputs = inputs
-        self._device: Device = device
-        self._pinned = {stage: Candidate(build) for stage, build in pinned.items()}
-
-    def known(self, candidate: Candidate) -> RunRequest | None:
-        """With no download: None for a candidate that was never fetched."""
-        lock = self.environments.known(candidate)
-        if lock is None:
-            return None
-        pinned = {stage: found for stage, each in self._pinned.items() if (found := self.environments.known(each))}
-        return self._request(candidate, lock, pinned) if len(pinned) == len(self._pinned) else None
-
-    def make(self, candidate: Candidate, cancel: Cancel, leases: ExitStack) -> RunRequest:
-        """Its wheels stay in the cache for as long as `leases` is open."""
-        lock, pinned = self.environments.lock(candidate, cancel, leases), {}
-        for stage, each in self._pinned.items():
-            try:
-                pinned[stage] = self.environments.lock(each, cancel, leases)
-            except UnusableBuildError as error:
-                raise UnusableBuildError(f"stage {stage + 1} is pinned to {each.label}, but {error}") from None
-        return self._request(candidate, lock, pinned)
-
-    def locks(self, candidates: Iterable[Candidate]) -> list[Lock]:
-        """Of those that have been fetched."""
-        return [lock for request in filter(None, map(self.known, candidates)) for lock in request.locks]
-
-    def _request(self, candidate: Candidate, lock: Lock, pinned: Mapping[int, Lock]) -> RunRequest:
-        secrets, files = self.inputs.secrets, candidate.patch.files
-        return RunRequest(self.repro, self._device, secrets, lock, pinned, files, inputs=self.inputs.for_setup)
 
 
 class ReproRunner:

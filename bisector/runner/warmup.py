@@ -44,7 +44,7 @@ class Warmup:
         self._pool = BytecodePool(layout.bytecode, venv.interpreter)
 
     def warm(self, lock: Lock, repro_name: str, cancel: Cancel, *, may_check_later: bool) -> None:
-        """With `may_check_later`, the caller must pass its first run to `vouch`, which saves an import of torch."""
+        """With `may_check_later`, the caller must pass its first run to `check_run`, which saves an import of torch."""
         # The first build compiles nearly everything. Others wait for that, and do not repeat it.
         first_import = self._layout.lock_file("first-import")
         with nullcontext() if self._pool.wanted(self._imports) else file_lock(first_import, cancel):
@@ -53,7 +53,7 @@ class Warmup:
                 return
         self._compile(self._wanted(repro_name), cancel)
 
-    def vouch(self, lock: Lock, repro_name: str, run: Finished, cancel: Cancel) -> bool:
+    def check_run(self, lock: Lock, repro_name: str, run: Finished, cancel: Cancel) -> bool:
         """Raises unless the environment imports its own build. Returns whether the run counts."""
         if self._checked.exists():
             return True
