@@ -1,5 +1,7 @@
 """The `bisect` command: a file per subcommand, loaded only when it is called."""
 
+import atexit
+import gc
 import importlib
 
 import click
@@ -46,4 +48,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Collecting while modules load, and again at exit, is a fifth of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     run_guarded(cli)
