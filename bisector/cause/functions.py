@@ -29,7 +29,7 @@ _GRAFTS_IN_REVERSE = 3
 _MOST_SHOWN = 8
 _FEW_FILES = _FEW_DEFINITIONS = 16  # so few changes are sooner grafted than traced
 _RUNS_OF_TRACING = 3  # two runs, each half as slow again
-_NOT_BORNE_OUT = "A graft flipped the verdict, but further experiments did not bear that out."
+_NOT_CONFIRMED = "A graft flipped the verdict, but further experiments did not confirm it."
 UNCONFIRMED = " The search stopped before that was narrowed and confirmed."
 
 
@@ -237,7 +237,7 @@ class FunctionSearch:
         yield
         if self._found.summary.endswith(UNCONFIRMED):
             self._found.conclude(before.kind, before.summary, before.files)
-            self._found.remarks += [_NOT_BORNE_OUT] * (_NOT_BORNE_OUT not in self._found.remarks)
+            self._found.remarks += [_NOT_CONFIRMED] * (_NOT_CONFIRMED not in self._found.remarks)
 
     def _in_order(self, host: Side, grafted: Mapping[str, bytes | None]) -> FileChanges:
         wheel = self._experiments.changes.wheels[host]

@@ -15,7 +15,7 @@ from bisector.index.contents import WheelFiles
 from bisector.model.build import Candidate, Patch
 from bisector.model.cancel import Cancel
 from bisector.model.errors import UsageError
-from bisector.model.observation import Run, Verdict
+from bisector.model.observation import IN_WORDS, Run
 from bisector.oracle import Oracle
 from bisector.projects import Layout
 from bisector.projects.files import is_compiler_input
@@ -26,12 +26,6 @@ _LARGEST_PATCH = 50 * 2**20
 _SOURCE_FOLDER = re.compile(r"^(?:.*(?:site|dist)-packages/|src/|python/|lib/)")
 _PADDED_HEADER = re.compile(r"(?m)^\+\+\+ .* $")  # a copy from a terminal has blanks at the end of every line
 _BUILD_IT = "build a wheel with the change, and give its path as the BUILD"
-_DOES: dict[Verdict, str] = {
-    "pass": "passes",
-    "fail": "fails",
-    "other_failure": "fails in another way",
-    "unusable": "cannot be tested",
-}
 
 
 @dataclass(frozen=True)
@@ -117,7 +111,7 @@ def effect_of(oracle: Oracle, pair: Pair) -> Effect:
     sides, build, metric = (pair.without, pair.with_it), pair.without.build.version, oracle.criterion.metric
     subject = f"the Python part of {pair.name}" if pair.native else pair.name
     verdicts = [oracle.verdict(side) for side in sides]
-    without, with_it = (_DOES[verdict] for verdict in verdicts)
+    without, with_it = (IN_WORDS[verdict] for verdict in verdicts)
     if oracle.truth == pair.without and verdicts[1] in ("pass", "fail"):  # that may be the very output which is wrong
         does = "changes" if verdicts[1] == "fail" else "does not change"
         advice = "To learn which is right, name a good build with --good."

@@ -11,6 +11,12 @@ from bisector.model.failure import Failure, MachineFault
 from bisector.model.output import Output
 
 Verdict = Literal["pass", "fail", "other_failure", "unusable"]
+IN_WORDS: dict[Verdict, str] = {
+    "pass": "passes",
+    "fail": "fails",
+    "other_failure": "fails in another way",
+    "unusable": "cannot be tested",
+}
 
 
 @dataclass(frozen=True)

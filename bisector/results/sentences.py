@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from bisector.model.observation import IN_WORDS
 from bisector.model.result import Obstacle, Result
 from bisector.model.units import format_confidence
 from bisector.report.outline import place_of_cause
 from bisector.report.text import counted
 from bisector.repro import Repro
-
-_DID = {"pass": "passes", "fail": "fails", "other_failure": "fails in another way", "unusable": "cannot be tested"}
 
 
 def verdict_sentence(result: Result, untested: Sequence[str], repro: Repro) -> str:
@@ -96,4 +95,4 @@ def _inconclusive(result: Result, repro: Repro) -> str:
 
 
 def _did(obstacle: Obstacle) -> str:
-    return f"{obstacle.versions[0]} {_DID[obstacle.verdict]}: {obstacle.detail.rstrip('.')}"
+    return f"{obstacle.versions[0]} {IN_WORDS[obstacle.verdict]}: {obstacle.detail.rstrip('.')}"

@@ -135,7 +135,7 @@ class Finder:
     def release_versions(self) -> list[Version]:
         """All of them, whether this machine's variants have them or not."""
         releases = self.project.releases
-        everywhere = ["cpu"] if releases.index.hides_old_files else releases.index.variants(discover=False)
+        everywhere = releases.index.covering_variants()
         variants = dict.fromkeys([*everywhere, *self.targets.variants(releases.index)[:2]])
         return sorted({version for variant in variants for version in releases.versions(variant)})
 
