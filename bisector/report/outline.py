@@ -7,6 +7,7 @@ from bisector.model.failure import Failure
 from bisector.model.observation import Verdict
 from bisector.model.result import BuildRef, Cause, CommitRef, DependencyChange, MetricChange, ProbeRow, Result
 from bisector.model.units import format_confidence, format_duration
+from bisector.report.difference import difference_section
 from bisector.report.document import (
     Block,
     Bullets,
@@ -87,6 +88,7 @@ def outline(result: Result) -> list[Section]:
         cause_section(result),
         reproduce_section(result),
         next_steps_section(result),
+        difference_section(result),
         Section("Builds", _rows([*boundary_rows(result), *context_rows(result)]), weight=4),
         changed_functions_section(result),
         suspects_section(result),

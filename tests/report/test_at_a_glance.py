@@ -38,6 +38,13 @@ def test_a_long_diff_is_folded_and_none_of_it_is_lost():
     assert text.partition("<details>")[0].count("+line") == 12 and diff in text
 
 
+@pytest.mark.parametrize("style", ["markdown", "html"])
+def test_a_report_on_changed_numbers_has_each_builds_value(style):
+    builds = [{"version": nightly(14), "fails": True, "value": "loss 0.6931", "largest": 0.1, "share": 1}]
+    text = render(found(difference={"reference": nightly(13), "where": "line 3 of stdout", "builds": builds}), style)
+    assert "loss 0.6931" in text and "line 3 of stdout" in text
+
+
 def test_a_fix_has_no_culprit_and_the_newest_build_is_in_the_past():
     text = render(found(direction="fix"), "terminal")
     assert "Fixed by  PR 123" in text and "Culprit" not in text
