@@ -10,7 +10,7 @@ from bisector.cli.output import plain_writer, print_json, print_text
 from bisector.model.settings import Settings
 from bisector.report import progress
 from bisector.repro import load_config
-from bisector.service.nightly import check_nightly, client_for
+from bisector.service.nightly import check_nightly
 
 
 @click.command("nightly")
@@ -26,9 +26,8 @@ def command(
     """Check every repro of CONFIG on the newest nightly, bisect what broke or was fixed, and post it."""
     config = load_config(source)
     config = replace(config, junit=junit or config.junit)
-    client = None if dry_run else client_for(config)
     with progress() as listener:
-        result = check_nightly(config, settings, listener, client, jobs=jobs, ray=ray, dry_run=dry_run)
+        result = check_nightly(config, settings, listener, jobs=jobs, ray=ray, dry_run=dry_run)
     try:
         if as_json:
             print_json(result.data())

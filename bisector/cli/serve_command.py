@@ -42,14 +42,13 @@ def command(
     """Run `bisect nightly CONFIG` now and on the config's schedule, and serve the dashboard."""
     config = load_config(source)
     client_for(config)  # a missing token is said now, not in a log that nobody reads
-    Notifier(config.notify, dry_run=False)  # and so is a wrong address
+    Notifier(config.notify, dry_run=False).check_addresses()  # and so is a wrong address
     with Database(settings.database) as database:
         site = site_folder(config, settings, ServiceStore(database, config, load_watched(config)))
 
     def check(current: NightlyConfig) -> NightlyResult:
-        current, client = replace(current, site=site), client_for(current)
         with progress() as listener:
-            result = check_nightly(current, settings, listener, client, jobs=jobs, ray=ray)
+            result = check_nightly(replace(current, site=site), settings, listener, jobs=jobs, ray=ray)
         print_text(result.text(plain_writer()))
         return result
 

@@ -129,7 +129,7 @@ class Checker:
         for key in self._store.states.keys() - {watched.key for watched in repros}:
             self._resources.home.pruner.keep(self._holder(key), "", [])
 
-    def why_not_current(self, watched: WatchedRepro, *, is_muted: bool) -> str | None:
+    def why_not_current(self, watched: WatchedRepro) -> str | None:
         """Why the repro's state does not speak for a current build. Asked on every check, whether or not it ran."""
         newest = self._newest_for(watched)
         if newest is None:
@@ -144,7 +144,7 @@ class Checker:
                 f"{newest.finder.project.nightlies.index.name} up to date, give another --nightly-index, or choose a "
                 "`python` and a `variant` that are still built."
             )
-        is_stuck = self._store.state(watched.key).outcome == "unusable" and not is_muted
+        is_stuck = self._store.state(watched.key).outcome == "unusable"
         nights = self._store.nights.of(watched.key) if is_stuck else []
         days = [night.day for night in nights[:1] + [each for each in nights if each.outcome not in _UNTESTED]]
         if days and today - dt.date.fromisoformat(days[-1]) > CURRENT_FOR:
@@ -195,8 +195,8 @@ class Checker:
         state.settled &= outcome not in _WORTH_ANOTHER_TRY
         nights = []
         if newest:
-            state.checked, state.device = newest.nightly, newest.finder.targets.device
-            state.pip_options = pip_options(newest.build, newest.finder.project)
+            state.begin_night(newest.nightly, pip_options(newest.build, newest.finder.project))
+            state.device = newest.finder.targets.device
             value = tonight.value if (tonight := tested.pop(newest.nightly.date, None)) else None
             nights = self._unrecorded(watched, take_in(state, list(tested.values()) * (outcome in _EXPLAINED)))
             nights.append(Night(str(newest.nightly.date), newest.build.version, outcome, detail, value))
@@ -334,7 +334,7 @@ def _walk_back(attempt: _Attempt, bisection: Bisection) -> None:
     attempt.budget = attempt.budget and max(attempt.budget - (time.monotonic() - started), 0.001)
     if attempt.passing is None:
         oldest = min(run.candidate.build.date or dt.date.max for run in bisection.oracle.all_runs())
-        further = f"bisect run {shlex.quote(attempt.watched.key.partition(' [')[0].removeprefix('shipped:'))}"
+        further = f"bisect run {shlex.quote(attempt.watched.file)}"
         newest.finder.notes.keep([f"{stop}; the oldest that ran is of {oldest}. To look further, run `{further}`."])
 
 

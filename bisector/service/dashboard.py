@@ -21,7 +21,7 @@ from bisector.report.page import Plot, PlotPoint, metric_plot
 from bisector.report.text import clip, one_line, web_url
 from bisector.repro import NightlyConfig
 from bisector.service.issues import fate, where
-from bisector.service.rows import ReproRow, why_not_current
+from bisector.service.rows import ReproRow
 from bisector.service.state import STYLES, Incident
 from bisector.service.status import Status
 from bisector.service.store import ServiceStore
@@ -116,7 +116,7 @@ def build_site(site: Path, title: str, status: Status, store: ServiceStore) -> N
     states = [
         (row.key, row.name, row.issue, row.mute, row.state.model_dump_json(exclude=_UNSHOWN)) for row in status.rows
     ]
-    stamp, index = f"<!-- {digest(title, str(states), templates)} -->\n", site / "index.html"
+    stamp, index = f"<!-- {digest(title, str(states), status.errors, templates)} -->\n", site / "index.html"
     with suppress(OSError):
         if index.read_bytes().endswith(stamp.encode()):
             return
@@ -168,7 +168,6 @@ class _SiteBuilder:
         return self._pages.get_template("index.html").render(
             title="Nightly checks" if self._title == "nightly" else f"Nightly checks: {self._title}",
             status=self._status,
-            not_current=why_not_current(self._rows),
             rows=self._rows,
             days=days[::-1],
             spans=_month_spans(days[::-1]),

@@ -298,7 +298,7 @@ def _row(entry: ReproIncident) -> list[Line]:
 
 
 def _newest(incident: Incident) -> NewestCheck | None:
-    if not incident.is_open or incident.doubt:
+    if not incident.is_broken:
         return None
     verdict: Verdict = "other_failure" if incident.changed_to else "fail"
     return NewestCheck(version=incident.last_bad.version, verdict=verdict)

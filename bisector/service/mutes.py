@@ -10,10 +10,10 @@ from bisector.repro.values import quoted
 from bisector.service.state import ReproState, WatchedRepro
 
 
-def mute_of(watched: WatchedRepro, mutes: Sequence[Mute], today: dt.date) -> Mute | None:
-    """A mute holds through its last day."""
-    holding = (mute for mute in mutes if mute.until >= today and mute.repro in _names(watched))
-    return max(holding, key=lambda mute: mute.until, default=None)
+def muted(mutes: Sequence[Mute], repros: Sequence[WatchedRepro], today: dt.date) -> dict[str, Mute]:
+    """By the repro's key, the mute that holds longest. A mute holds through its last day."""
+    holding = sorted((mute for mute in mutes if mute.until >= today), key=lambda mute: mute.until)
+    return {watched.key: mute for mute in holding for watched in _called(mute.repro, repros)}
 
 
 def unknown_names(mutes: Sequence[Mute], repros: Sequence[WatchedRepro], today: dt.date) -> list[str]:
@@ -29,13 +29,20 @@ def unknown_names(mutes: Sequence[Mute], repros: Sequence[WatchedRepro], today: 
 def hold_back(state: ReproState, *, is_muted: bool) -> bool:
     """A break that outlasts its mute is announced then; one that is over by then never is. True if any changed."""
     untold = [each for each in state.incidents if not each.announced and each.muted != is_muted]
-    changed = [each for each in untold if is_muted or each.is_open]
+    changed = [each for each in untold if is_muted or each.is_broken]
     for incident in changed:
         incident.muted = is_muted
     return bool(changed)
 
 
-def _names(watched: WatchedRepro) -> set[str]:
-    """With its cell of the matrix or without, and by its file too."""
-    path = watched.key.partition(" [")[0].removeprefix("shipped:")
-    return {watched.name, watched.name.rpartition(" [")[0] or watched.name, path, PurePosixPath(path).stem}
+def _called(name: str, repros: Sequence[WatchedRepro]) -> list[WatchedRepro]:
+    """One repro's file may be called what another is named. The closest match counts."""
+    ranks = {watched.key: _names(watched).index(name) for watched in repros if name in _names(watched)}
+    closest = min(ranks.values(), default=0)
+    return [watched for watched in repros if ranks.get(watched.key) == closest]
+
+
+def _names(watched: WatchedRepro) -> list[str]:
+    """The closest first: with its cell of the matrix, without it, and by its file."""
+    without_cell = watched.name.rpartition(" [")[0] or watched.name
+    return [watched.name, without_cell, watched.file, PurePosixPath(watched.file).stem]

@@ -55,7 +55,7 @@ def messages(
     events = {event.id: event for row in status.rows if not row.mute for event in events_of(row, today)}
     for event in sorted(events.values(), key=lambda event: (event.kind == "untested", event.day, event.id)):
         if event.id not in told:
-            marker, day = (event.incident.marker, event.day) if event.incident else (None, None)
+            marker, day = (event.incident.marker or event.id, event.day) if event.incident else (None, None)
             groups.setdefault((event.kind, marker, day), []).append(event)
     return [_message(group, status, issue_of) for group in groups.values()]
 

@@ -4,7 +4,7 @@ import datetime as dt
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from bisector.runner.resources import open_resources
 from bisector.service.check import CURRENT_FOR, Checker
 from bisector.service.dashboard import build_site, site_folder
 from bisector.service.issues import assign_markers
-from bisector.service.mutes import hold_back, mute_of, unknown_names
+from bisector.service.mutes import hold_back, muted, unknown_names
 from bisector.service.notify import Notifier
 from bisector.service.posting import Delivery, IssuePoster
 from bisector.service.result import NightlyResult
@@ -42,29 +42,31 @@ def check_nightly(
     config: NightlyConfig,
     settings: Settings,
     listener: Listener,
-    client: GitHub | None,
+    client: GitHub | None = None,
     *,
     jobs: int | None = None,
     ray: str | None = None,
     dry_run: bool = False,
     today: dt.date | None = None,
 ) -> NightlyResult:
-    """Without a client nothing is posted. `today` is what the nightlies' age is measured from."""
+    """`today` is what the nightlies' age is measured from."""
     today = today or _today()
     notifier = Notifier(config.notify, dry_run=dry_run)
     with (
         _one_at_a_time(settings, listener),
         _telling_of_trouble(config, settings, notifier, today),
-        open_resources(settings, listener, jobs=jobs, ray=ray) as resources,
+        ExitStack() as stack,
     ):
+        notifier.check_addresses()
+        client = None if dry_run else client or client_for(config)
+        resources = stack.enter_context(open_resources(settings, listener, jobs=jobs, ray=ray))
         repros = load_watched(config)
         store = ServiceStore(resources.home.database, config, repros)
         checker = Checker(resources, config, store, today)
         notifier.skip_the_past(store, _rows(config, repros, store, today), today)
         ran, delivery = _check_and_post(checker, config, repros, store, client, today)
         for watched in repros:
-            is_muted = mute_of(watched, config.mute, today) is not None
-            _note_currency(store, watched.key, checker.why_not_current(watched, is_muted=is_muted), today)
+            _note_currency(store, watched.key, checker.why_not_current(watched), today)
         rows, site = _rows(config, repros, store, today, ran), site_folder(config, settings, store)
         result = NightlyResult(config.path.stem, rows, delivery, site, unknown_names(config.mute, repros, today))
         notifier.send(store, result.status, today, delivery)
@@ -76,26 +78,30 @@ def check_nightly(
 
 def read_status(config: NightlyConfig, settings: Settings, today: dt.date | None = None) -> Status:
     """From what the checks have stored. Nothing is run, and no index is asked."""
-    today, repros = today or _today(), load_watched(config)
+    repros = load_watched(config)
     with Database(settings.database) as database:
-        rows = _rows(config, repros, ServiceStore(database, config, repros), today)
-    return Status([_as_of_now(row, watched, today) for row, watched in zip(rows, repros, strict=True)])
+        return _stored_status(config, repros, ServiceStore(database, config, repros), today or _today())
+
+
+def _stored_status(
+    config: NightlyConfig, repros: Sequence[WatchedRepro], store: ServiceStore, today: dt.date
+) -> Status:
+    pairs = zip(_rows(config, repros, store, today), repros, strict=True)
+    return Status([_as_of_now(*pair, today) for pair in pairs], unknown_names(config.mute, repros, today))
 
 
 def _as_of_now(row: ReproRow, watched: WatchedRepro, today: dt.date) -> ReproRow:
     """What was stored may have stopped being true since the last check."""
-    state = row.state
-    if isinstance(watched.repro, Repro):
-        row = row.with_state(package=watched.repro.package)
-        if state.outcome and state.digest != watched.digest:
-            edited = f"{row.name} was edited after its last check. Run `bisect nightly`."
-            return row.with_state(tested={}, tested_digest=watched.digest, not_current=edited)
-    if (
-        state.checked
-        and not (state.not_current or state.checked.is_replay)
-        and today - state.checked.date > CURRENT_FOR
-    ):
-        late = f"The last nightly that was checked is of {state.checked.date}. See whether `bisect nightly` still runs."
+    state, repro = row.state, watched.repro
+    if isinstance(repro, Repro):
+        row = row.with_state(package=repro.package)
+    if state.outcome and state.digest != watched.digest:
+        advice = "Run `bisect nightly`." if isinstance(repro, Repro) else str(repro)
+        edited = f"{row.name} was edited after its last check. {state.not_current or advice}"
+        return row.with_state(digest=watched.digest, not_current=edited)
+    checked = None if state.not_current else state.checked
+    if checked and not checked.is_replay and today - checked.date > CURRENT_FOR:
+        late = f"The last nightly that was checked is of {checked.date}. See whether `bisect nightly` still runs."
         return row.with_state(not_current=late)
     return row
 
@@ -111,16 +117,17 @@ def _telling_of_trouble(
     """A check that cannot even start, for want of an engine or a valid token, has tested nothing either."""
     try:
         yield
-    except (MachineError, UsageError) as error:
+    except (MachineError, UsageError, OSError) as error:
+        why = MachineError.from_os_error(error) if isinstance(error, OSError) else error
         with suppress(MachineError, UsageError, OSError), Database(settings.database) as database:
             repros = load_watched(config)
             store = ServiceStore(database, config, repros)
             for watched in repros:
-                _note_currency(store, watched.key, f"The last check was stopped. {error}", today)
-            rows = _rows(config, repros, store, today)
-            notifier.skip_the_past(store, rows, today)
-            notifier.send(store, Status(rows), today, Delivery())
-            build_site(site_folder(config, settings, store), config.path.stem, Status(rows), store)
+                _note_currency(store, watched.key, f"The last check was stopped. {why}", today)
+            status = _stored_status(config, repros, store, today)
+            notifier.skip_the_past(store, status.rows, today)
+            notifier.send(store, status, today, Delivery())
+            build_site(site_folder(config, settings, store), config.path.stem, status, store)
         raise
 
 
@@ -166,8 +173,9 @@ def _check_and_post(
     if due:
         checker.complete_pin(repros)
     checker.release_wheels(repros)
+    mutes = muted(config.mute, repros, today)
     for watched in repros:
-        if hold_back(store.state(watched.key), is_muted=mute_of(watched, config.mute, today) is not None):
+        if hold_back(store.state(watched.key), is_muted=watched.key in mutes):
             store.save(watched.key, store.state(watched.key))
     for key in assign_markers(store.states, config.github.repo if config.github else None, store.foreign_markers()):
         store.save(key, store.states[key])
@@ -192,12 +200,12 @@ def _rows(
     today: dt.date,
     ran: Collection[str] = (),
 ) -> list[ReproRow]:
-    rows = []
+    rows, mutes = [], muted(config.mute, repros, today)
     for watched in repros:
-        state, mute = store.state(watched.key), mute_of(watched, config.mute, today)
+        state, mute = store.state(watched.key), mutes.get(watched.key)
         issue = store.issue_url(state.incidents[-1]) if state.incidents else None
         metric = watched.repro.metric if isinstance(watched.repro, Repro) else None
-        is_new = any(each.is_open and not (each.announced or each.muted) for each in state.incidents)
+        is_new = any(each.is_broken and not (each.announced or each.muted) for each in state.incidents)
         rows.append(ReproRow(watched.key, watched.name, state, issue, watched.key in ran, is_new, metric, mute))
     return rows
 

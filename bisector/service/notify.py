@@ -60,10 +60,15 @@ class Address:
 
 class Notifier:
     def __init__(self, urls: Sequence[str], *, dry_run: bool) -> None:
-        """A wrong address stops the check before the long work, as a wrong token does."""
         self._addresses = [Address(number, url) for number, url in enumerate(dict.fromkeys(urls), 1)]
-        self._clients = {} if dry_run else {address: address.connect() for address in self._addresses}
+        self._dry_run = dry_run
         self._redactor = Redactor(secret for address in self._addresses for secret in address.secrets)
+
+    def check_addresses(self) -> None:
+        """A wrong address stops the check before the long work, as a wrong token does."""
+        if not self._dry_run:
+            for address in self._addresses:
+                address.connect()
 
     def skip_the_past(self, store: ServiceStore, rows: Sequence[ReproRow], today: dt.date) -> None:
         """Before a check: a new address is told what is broken now, and not what is over."""
@@ -71,7 +76,7 @@ class Notifier:
             if store.notified.get(address.key) is None:
                 events = (event for row in rows for event in events_of(row, today))
                 store.notified.put(
-                    address.key, [each.id for each in events if each.incident and not each.incident.is_open]
+                    address.key, [each.id for each in events if each.incident and not each.incident.is_broken]
                 )
 
     def send(self, store: ServiceStore, status: Status, today: dt.date, delivery: Delivery) -> None:
@@ -79,9 +84,9 @@ class Notifier:
             told = set(store.notified.get(address.key) or ())
             for message in messages(status, today, told, store.issue_url):
                 title, body = (self._harmless(text) for text in (message.title, message.body))
-                if address not in self._clients:
+                if self._dry_run:
                     delivery.notes.append(f"Would tell {address.name}: {title}")
-                elif why := _deliver(self._clients[address], message, title, body):
+                elif why := _deliver(address, message, title, body):
                     why = clip(one_line(self._redactor.text(why)), 300)
                     delivery.errors.append(f"{address.name} was not told: {why} The next check tries again.")
                     break  # so that a fix never overtakes its break
@@ -94,10 +99,14 @@ class Notifier:
         return _MENTION.sub("\\1\u2060", self._redactor.text(text))
 
 
-def _deliver(client: "Apprise", message: Message, title: str, body: str) -> str | None:
+def _deliver(address: Address, message: Message, title: str, body: str) -> str | None:
     """Why it did not arrive, if it did not."""
     from apprise import LogCapture
 
+    try:
+        client = address.connect()
+    except (MachineError, UsageError) as error:  # the other addresses hear that this stopped the check
+        return str(error)
     with LogCapture(level=logging.WARNING, fmt="%(message)s") as log:  # type: ignore[no-untyped-call]
         if client.notify(body=body, title=title, notify_type=_TYPES[message.kind], body_format="text"):
             return None

@@ -38,9 +38,20 @@ def possible_days(states: Sequence[ReproState]) -> list[dt.date]:
 
 def _pin(package: str, states: Sequence[ReproState]) -> Pin | None:
     passes = [state.passes for state in states]
-    day = next((day for day in possible_days(states) if all(day in each for each in passes)), None)
-    if day is None:
-        return None
-    sources = {each[day]: state.pip_options for state, each in zip(states, passes, strict=True)}
-    lines = (shlex.join(["pip", "install", f"{package}=={version}", *sources[version]]) for version in sorted(sources))
-    return Pin(package, day, max(sources) if len(sources) == 1 else max(sources).partition("+")[0], tuple(lines))
+    for day in possible_days(states):
+        passed = [(state, each[day]) for state, each in zip(states, passes, strict=True) if day in each]
+        if len(passed) == len(states) and _is_one_nightly(passed):
+            sources = {version: state.pip_options_for(version) for state, version in passed}
+            lines = (shlex.join(["pip", "install", f"{package}=={each}", *sources[each]]) for each in sorted(sources))
+            return Pin(package, day, max(sources) if len(sources) == 1 else _public(max(sources)), tuple(lines))
+    return None
+
+
+def _is_one_nightly(passed: Sequence[tuple[ReproState, str]]) -> bool:
+    """A day can have two builds, and a repro may have passed on a variant that it no longer runs on."""
+    builds = {(state.checked and state.checked.variant, version) for state, version in passed}
+    return len(dict(builds)) == len(builds) and len({_public(version) for _, version in builds}) == 1
+
+
+def _public(version: str) -> str:
+    return version.partition("+")[0]

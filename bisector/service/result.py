@@ -25,24 +25,26 @@ class NightlyResult:
     rows: Sequence[ReproRow]
     delivery: Delivery
     site: Path
-    config_errors: Sequence[str] = ()  # those that did not stop the check
+    config_errors: Sequence[str] = ()
 
     @cached_property
     def status(self) -> Status:
-        return Status(self.rows)
+        return Status(self.rows, self.config_errors)
 
     @property
     def errors(self) -> list[str]:
-        return [*self.config_errors, *why_not_current(self.rows), *self.delivery.errors]
+        return [*self.status.errors, *self.delivery.errors]
 
     @property
     def exit_code(self) -> int:
-        outcomes = {row.state.outcome for row in self.rows if not row.mute}
+        heard = [row for row in self.rows if not row.mute]
+        outcomes = {row.state.outcome for row in heard}
         if any(row.is_new for row in self.rows):
             return 1
         if "invalid" in outcomes or self.config_errors:
             return UsageError.exit_code
-        return MachineError.exit_code if self.errors or outcomes & {"machine", "unclear"} else 0
+        has_trouble = why_not_current(heard) or self.delivery.errors or outcomes & {"machine", "unclear"}
+        return MachineError.exit_code if has_trouble else 0
 
     @property
     def headline(self) -> str:

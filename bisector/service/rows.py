@@ -27,7 +27,7 @@ class ReproRow:
     def is_broken(self) -> bool:
         """A night that gives no verdict does not end a regression."""
         incident = self.state.open_incident
-        return incident is not None and not incident.doubt
+        return incident is not None and incident.is_broken
 
     @property
     def style(self) -> OutcomeStyle:

@@ -67,6 +67,11 @@ class WatchedRepro:
     digest: str = ""  # changes with any edit that can change a verdict
     good: dt.date | None = None  # with `compare`, the nightly whose output is right
 
+    @property
+    def file(self) -> str:
+        """From the config's folder, or a shipped repro's name."""
+        return self.key.partition(" [")[0].removeprefix("shipped:")
+
 
 class Nightly(BaseModel):
     version: str
@@ -121,6 +126,11 @@ class Incident(BaseModel):
     def is_open(self) -> bool:
         return self.fix is None and not self.lapsed
 
+    @property
+    def is_broken(self) -> bool:
+        """An open one may have stopped showing, with no fix to prove."""
+        return self.is_open and not self.doubt
+
     def covers(self, day: dt.date) -> bool:
         """Whether that nightly may have the bug."""
         last = self.fix.after.date - dt.timedelta(days=1) if self.fix else self.last_bad.date
@@ -141,6 +151,7 @@ class ReproState(BaseModel):
     incidents: list[Incident] = []  # oldest first
     package: str = "torch"
     pip_options: list[str] = []  # that make pip find this package's nightlies
+    earlier_pip_options: dict[str, list[str]] = {}  # for each variant that it was checked on before
     tested: dict[dt.date, str | None] = {}  # the latest nightlies that were run: the version, or None if not a pass
     tested_digest: str = ""
     walked_digest: str = ""  # of the repro for which older nightlies were searched in vain
@@ -153,10 +164,13 @@ class ReproState(BaseModel):
 
     @property
     def passes(self) -> dict[dt.date, str]:
-        """The versions that the repro, as it was last checked, is known to pass on."""
-        is_current = self.passed_digest == (self.tested_digest or self.digest)
+        """The versions that the repro with this `digest` is known to pass on."""
         # The first release stored only `passed`, and an issue holds no more.
-        known = {each.date: each.version for each in self.passed[-1:] if is_current} | self.tested
+        known: dict[dt.date, str | None] = {}
+        if self.passed_digest == self.digest:
+            known |= {each.date: each.version for each in self.passed[-1:]}
+        if self.tested_digest == self.digest:
+            known |= self.tested
         return {day: version for day, version in known.items() if version and not self.was_broken_on(day)}
 
     def was_broken_on(self, day: dt.date) -> bool:
@@ -164,6 +178,16 @@ class ReproState(BaseModel):
 
     def rules_out(self, day: dt.date) -> bool:
         return self.tested.get(day, "") is None or self.was_broken_on(day)
+
+    def begin_night(self, nightly: Nightly, pip_options: list[str]) -> None:
+        """Each variant has an index of its own, and an older pass may still be the pin."""
+        if self.checked and self.pip_options:
+            self.earlier_pip_options[self.checked.variant] = self.pip_options
+        self.earlier_pip_options.pop(nightly.variant, None)
+        self.checked, self.pip_options = nightly, pip_options
+
+    def pip_options_for(self, version: str) -> list[str]:
+        return self.earlier_pip_options.get(version.partition("+")[2], self.pip_options)
 
     def note(self, nightly: Nightly, *, has_passed: bool) -> None:
         self.tested[nightly.date] = nightly.version if has_passed else None

@@ -14,6 +14,7 @@ from bisector.service.rows import ReproRow, count_outcomes, why_not_current
 @dataclass(frozen=True)
 class Status:
     rows: Sequence[ReproRow]
+    config_errors: Sequence[str] = ()  # those that do not stop a check
 
     @cached_property
     def pins(self) -> dict[str, Pin | None]:
@@ -24,6 +25,10 @@ class Status:
         if outdated := sum(row.state.not_current is not None for row in self.rows):
             return f"{outdated} not tested on a current nightly. Last seen: {count_outcomes(self.rows)}."
         return f"{count_outcomes(self.rows)}."
+
+    @property
+    def errors(self) -> list[str]:
+        return [*self.config_errors, *why_not_current(self.rows)]
 
     def why_no_pin(self, package: str) -> str:
         lacking = [row.name for row in self.rows if row.state.package == package and not row.state.passes]
@@ -40,8 +45,8 @@ class Status:
         return {"pin": main and main.version, "pip": main and main.installs[0], "pins": pins}
 
     def data(self) -> dict[str, object]:
-        repros, errors = [row.data() for row in self.rows], why_not_current(self.rows)
-        return {"schema": 1, "message": self.headline, **self.pin_data(), "repros": repros, "errors": errors}
+        repros = [row.data() for row in self.rows]
+        return {"schema": 1, "message": self.headline, **self.pin_data(), "repros": repros, "errors": self.errors}
 
     def constraints(self) -> str | None:
         """For `pip install -c`. None unless each package has a pin: without its line, pip would take any build."""
@@ -71,8 +76,8 @@ class Status:
 
     def sections(self) -> list[Section]:
         broken = [Section(row.name, [LabelledRows(list(_break_rows(row)))]) for row in self.rows if row.is_broken]
-        others = [row for row in self.rows if not row.is_broken and row.state.outcome != "passing"]
-        trouble = [line(text) for text in why_not_current(self.rows)]
+        others = [row for row in self.rows if not row.is_broken]
+        trouble = [line(text) for text in self.errors]
         return [self.opening(self.headline), *broken, *listed("Details", details(others)), *listed("Trouble", trouble)]
 
 

@@ -5,12 +5,18 @@ import json
 import pytest
 
 from bisector.model.errors import MachineError, UsageError
+from bisector.model.events import ignore
 from bisector.model.settings import load_settings
+from bisector.report.terminal import TextWriter
 from bisector.repro import Mute, load_config
-from bisector.service.nightly import load_watched, read_status
+from bisector.service.mutes import hold_back
+from bisector.service.nightly import check_nightly, load_watched, read_status
 from bisector.service.pin import find_pins
+from bisector.service.posting import Delivery
+from bisector.service.result import NightlyResult
 from bisector.service.rows import ReproRow, count_outcomes
 from bisector.service.state import ReproState
+from bisector.service.status import Status
 from bisector.service.store import ServiceStore
 from bisector.store import Database
 from tests.service.incidents import incident, nightly, write_history
@@ -21,9 +27,10 @@ from tests.support.world import BUG, day, nightly_version
 TOKEN = "T0123-hook-token-9876"
 
 
-def state(passes, fails=(), variant="cpu", **fields):
-    tested = {day(number): nightly_version(number, variant=variant) for number in passes}
-    return ReproState(tested=tested | dict.fromkeys(map(day, fails)), **fields)
+def state(passes, fails=(), variant="cpu", base="2.7.0", now_on=None, **fields):
+    tested = {day(number): nightly_version(number, base, variant) for number in passes}
+    checked = nightly(9).model_copy(update={"variant": now_on or variant})
+    return ReproState(tested=tested | dict.fromkeys(map(day, fails)), checked=checked, **fields)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +42,8 @@ def state(passes, fails=(), variant="cpu", **fields):
         ([state([1, 2]), state([], [2])], None),
         ([state([1, 2, 3], incidents=[incident(2, fix=4)])], nightly_version(1)),  # lucky passes
         ([state([1]), state([1], variant="cu130")], "2.7.0.dev20250101"),
+        ([state([1]), state([1], variant="cu130", base="2.8.0")], None),  # two builds of one day
+        ([state([1], now_on="cu130"), state([1], variant="cu130")], None),  # the first never passed on cu130
         ([ReproState(passed=[nightly(4)], passed_digest="a", digest="a")], nightly_version(4)),  # the first release's
         ([ReproState(passed=[nightly(4)], passed_digest="a", digest="b")], None),
     ],
@@ -47,6 +56,17 @@ def test_the_pin_is_the_newest_nightly_that_every_repro_was_seen_to_pass(states,
 def test_each_package_has_its_own_pin():
     pins = find_pins([state([1], package="other"), state([2])])
     assert [(name, pin.date) for name, pin in pins.items()] == [("torch", day(2)), ("other", day(1))]
+
+
+def test_the_pin_is_installed_from_the_index_of_its_own_variant():
+    moved = state([1], [2], pip_options=["--index-url", "/cpu"])
+    moved.begin_night(nightly(2).model_copy(update={"variant": "cu130"}), ["--index-url", "/cu130"])
+    assert find_pins([moved])["torch"].installs == (f"pip install torch=={nightly_version(1)} --index-url /cpu",)
+
+
+def test_the_status_shows_what_a_pass_leaves_open():
+    row = ReproRow("a", "a", ReproState(outcome="passing", detail="Nothing was compared."))
+    assert "Nothing was compared." in TextWriter().write(Status([row]).sections())
 
 
 def test_an_untestable_nightly_leaves_an_open_regression_in_the_headline():
@@ -110,6 +130,40 @@ def test_days_without_a_test_are_told_once_whatever_stops_the_check(team, hook):
     assert "The last check was stopped" in (team.site / "status.json").read_text()
 
 
+@pytest.mark.parametrize("missing", ["GITHUB_TOKEN", "OTHER_HOOK"])
+def test_a_variable_that_has_gone_is_told_to_the_addresses_that_work(team, hook, missing):
+    team.world.repro()
+    team.configure(notify=["${OTHER_HOOK}"] * (missing == "OTHER_HOOK") + [hook.url])
+    remember(team, outcome="passing")
+    with pytest.raises(MachineError, match=missing):
+        check_nightly(load_config(team.config), load_settings(), ignore, None, today=day(12))
+    assert missing in hook.received[0]["message"]
+    assert hook.take_titles() == ["repro could not be tested since 2025-01-09"]
+
+
+@pytest.mark.parametrize("edit", ["code: import torch", "cod: a slip"])
+def test_an_edit_withdraws_the_pin_even_where_the_repro_cannot_be_run(team, edit):
+    team.world.repro()
+    remember(team, outcome="passing")
+    assert team.check().exit_code == 0 and team.pin == nightly_version(9)
+    (team.world.root / "repro.yaml").write_text(edit)
+    status = read_status(load_config(team.config), load_settings(), day(9)).data()
+    assert status["pin"] is None and "not tested" in status["message"]
+    team.configure(notify="${NOT_SET}")
+    with pytest.raises(MachineError):
+        team.check()
+    assert team.pin is None
+
+
+def test_a_break_that_no_longer_shows_is_no_news_after_its_mute_or_to_a_new_address(team, hook):
+    team.world.repro()
+    gone = incident(5, run="run-1").model_copy(update={"doubt": "It passes now."})
+    remember(team, gone, outcome="unconfirmed")
+    assert (team.check().exit_code, hook.take_titles()) == (0, [])
+    gone.muted = True
+    assert not hold_back(ReproState(incidents=[gone]), is_muted=False)
+
+
 @pytest.mark.parametrize(
     ("url", "error", "words"),
     [
@@ -148,7 +202,33 @@ def test_a_mute_that_names_no_repro_is_an_error_until_it_ends(team):
     remember(team, outcome="passing")
     result = team.check()
     assert result.exit_code == 2 and "Did you mean 'saving'?" in result.errors[0]
+    assert read_status(load_config(team.config), load_settings(), day(9)).data()["errors"] == result.errors
     assert team.check(today=day(10)).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "muted"),
+    [
+        ("saving", ["saving [cpu]", "saving [xpu]"]),
+        ("saving [xpu]", ["saving [xpu]"]),
+        ("gpu/saving.yaml", ["sharded [cpu]", "sharded [xpu]"]),
+    ],
+)
+def test_a_mute_silences_the_repro_of_that_name_and_not_one_whose_file_is_called_so(team, name, muted):
+    (team.world.root / "gpu").mkdir()
+    (team.world.root / "gpu" / "saving.yaml").write_text("{name: sharded, code: import torch}")
+    team.world.repro(stem="saving")
+    mute = [{"repro": name, "until": day(9)}]
+    team.configure(repros=["*.yaml", "gpu"], matrix={"variant": ["cpu", "xpu"]}, mute=mute)
+    assert [
+        row.name for row in read_status(load_config(team.config), load_settings(), day(9)).rows if row.mute
+    ] == muted
+
+
+def test_a_muted_repro_without_a_current_nightly_changes_no_exit_code(tmp_path):
+    row = ReproRow("a", "a", ReproState(outcome="passing", not_current="Too old."), mute=Mute("a", day(9)))
+    result = NightlyResult("", [row], Delivery(), tmp_path)
+    assert (result.exit_code, result.errors) == (0, ["Too old."])
 
 
 def test_state_follows_an_id_and_the_status_says_when_it_is_out_of_date(team):
