@@ -56,8 +56,8 @@ class Opened:
     @property
     def warning(self) -> str | None:
         names = ", ".join(self.dropped_labels)
-        mend = "They must exist, and the account needs push access."
-        return f"These labels were not set: {names}. {mend}" if names else None
+        advice = "They must exist, and the account needs push access."
+        return f"These labels were not set: {names}. {advice}" if names else None
 
 
 class Tracker:

@@ -80,7 +80,7 @@ class Transport:
                 "or https://HOST/api/v1 for Gitea."
             )
         if token and not re.fullmatch("[!-~]+", token):
-            raise MachineError("The token holds a space or another character that no token has. Mend GITHUB_TOKEN.")
+            raise MachineError("The token holds a space or another wrong character. Correct GITHUB_TOKEN.")
         self.base = base.rstrip("/")
         self.sleep = sleep
         self._token = token
@@ -114,9 +114,9 @@ class Transport:
                 break
             log.warning("GitHub's rate limit is reached; waiting %s.", format_duration(wait))
             self.sleep(wait)
-        mend = "" if self._token else ", or set GITHUB_TOKEN for a higher limit"
+        advice = "" if self._token else ", or set GITHUB_TOKEN for a higher limit"
         later = format_duration(wait or 0)
-        raise UnreachableError(f"GitHub's rate limit left no room to {action}. Try again in {later}{mend}.")
+        raise UnreachableError(f"GitHub's rate limit left no room to {action}. Try again in {later}{advice}.")
 
     def pages(self, url: str, action: str, **query: str | int) -> Iterator[Json]:
         """Every item of a listing."""
@@ -158,8 +158,8 @@ class Transport:
                 method, url, json=body, auth=self._authorise, timeout=_TIMEOUTS, allow_redirects=False
             )
         except requests.exceptions.SSLError:
-            mend = "For a private certificate authority, name its file in REQUESTS_CA_BUNDLE."
-            raise NoReplyError(f"No secure connection to {self.base} could be made. {mend}") from None
+            advice = "For a private certificate authority, name its file in REQUESTS_CA_BUNDLE."
+            raise NoReplyError(f"No secure connection to {self.base} could be made. {advice}") from None
         except requests.RequestException as error:
             raise NoReplyError(
                 f"{self.base} gave no answer when asked to {action} ({describe(error)}). "
@@ -202,16 +202,18 @@ def _refusal(status: int, said: str, action: str, headers: Mapping[str, str]) ->
     if status == 401:
         return RefusedError(f"{start} The token is wrong or has expired: put a new one in GITHUB_TOKEN.", status)
     if status in (404, 410):
-        mend = "Check the name and number, that the token may see the repository, and GITHUB_API_URL."
-        return MissingError(f"{start} {mend if status == 404 else 'It was deleted, or issues are turned off.'}", status)
+        advice = "Check the name and number, that the token may see the repository, and GITHUB_API_URL."
+        return MissingError(
+            f"{start} {advice if status == 404 else 'It was deleted, or issues are turned off.'}", status
+        )
     if "locked" in said.lower().replace("blocked", ""):
         return LockedError(f"{start} Ask a maintainer to unlock the issue, or post elsewhere.", status)
     if status == 403:
-        return RefusedError(f"{start} {_permission_mend(said, headers)}", status)
+        return RefusedError(f"{start} {_permission_advice(said, headers)}", status)
     return RefusedError(start, status)
 
 
-def _permission_mend(said: str, headers: Mapping[str, str]) -> str:
+def _permission_advice(said: str, headers: Mapping[str, str]) -> str:
     if "scope" in said:
         return "Make a token with that scope. On Gitea it needs read:user, read:repository and write:issue."
     if "by integration" in said:

@@ -42,8 +42,8 @@ class Address:
         client = Apprise()
         if not client.add([self._url]):
             raise UsageError(
-                f"{self.name} is not a URL that Apprise can use. Write it like slack://TOKEN/CHANNEL, "
-                "mailtos://USER:PASSWORD@HOST or jsons://HOST/PATH, with ${VARIABLE} in place of each secret."
+                f"{self.name} is not a URL that Apprise can use. Write it like slack://TOKEN/CHANNEL or "
+                "jsons://HOST/PATH, with ${VARIABLE} in place of each secret."
             )
         return client
 

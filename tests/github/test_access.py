@@ -30,19 +30,19 @@ def test_the_environment_gives_the_token_and_netrc_does_not(standin, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("url", "token", "mend"),
+    ("url", "token", "advice"),
     [
         ("http://127.0.0.1:9", TOKEN, "Check the network"),
         ("standin", TOKEN, "wrong or has expired"),
-        ("standin", f"{TOKEN}\nmore", "Mend GITHUB_TOKEN"),
+        ("standin", f"{TOKEN}\nmore", "Correct GITHUB_TOKEN"),
         (f"http://me:{TOKEN}@127.0.0.1:9", TOKEN, "plain URL"),
         ("127.0.0.1", TOKEN, "plain URL"),
     ],
 )
-def test_bad_settings_name_the_mend_and_never_the_token(standin, monkeypatch, url, token, mend):
+def test_bad_settings_name_the_advice_and_never_the_token(standin, monkeypatch, url, token, advice):
     monkeypatch.setenv("GITHUB_API_URL", standin.api_url if url == "standin" else url)
     monkeypatch.setenv("GITHUB_TOKEN", token)
-    with pytest.raises((MachineError, UsageError), match=mend) as caught:
+    with pytest.raises((MachineError, UsageError), match=advice) as caught:
         GitHub.from_environment("a/b", sleep=lambda seconds: None).check_access()
     assert TOKEN not in str(caught.value)
 
@@ -72,14 +72,14 @@ def test_a_classic_token_needs_its_scope(standin):
 
 
 @pytest.mark.parametrize(
-    ("url", "mend"),
+    ("url", "advice"),
     [
         ("https://git.example/a/b/issues/1", "Set GITHUB_API_URL"),
         ("http://127.0.0.1/a/b", "not an issue's address"),
         ("http://127.0.0.1/a/b/issues/1", "Check the name"),
     ],
 )
-def test_addresses_that_cannot_be_read(standin, monkeypatch, url, mend):
+def test_addresses_that_cannot_be_read(standin, monkeypatch, url, advice):
     monkeypatch.setenv("GITHUB_API_URL", standin.api_url)
-    with pytest.raises(UsageError, match=mend):
+    with pytest.raises(UsageError, match=advice):
         read_issue(url)
