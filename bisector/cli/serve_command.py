@@ -14,11 +14,12 @@ from bisector.model.units import parse_duration
 from bisector.report import progress
 from bisector.repro import NightlyConfig, load_config
 from bisector.service.dashboard import site_folder
-from bisector.service.nightly import check_nightly, client_for, load_watched
+from bisector.service.nightly import check_nightly, client_for
 from bisector.service.notify import Notifier
 from bisector.service.result import NightlyResult
 from bisector.service.serve import Clock, Scheduler, serving
 from bisector.service.store import ServiceStore
+from bisector.service.watched import load_watched
 from bisector.store import Database
 
 

@@ -1,10 +1,8 @@
-"""The shell of every HTML page: one file, nothing fetched, all values escaped, and no script but the copy buttons'."""
+"""A result as HTML, and the shell of every page: one file, nothing fetched, all values escaped, one known script."""
 
 import base64
 import hashlib
-import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from bisector.model.result import ProbeRow, Result
 from bisector.report.difference import PLOT_TITLE, difference_points
 from bisector.report.document import VERDICT_WORDS
 from bisector.report.outline import effort, outline, title
+from bisector.report.plot import PlotPoint, metric_plot
 from bisector.report.text import clean, cut_middle, natural_order
 
 # Verdicts differ in shape as well as in colour.
@@ -44,55 +43,6 @@ def page_environment(*folders: Path) -> jinja2.Environment:
 
 def _finalize(value: object) -> object:
     return Markup(clean(value)) if isinstance(value, Markup) else clean(str(value))
-
-
-WIDTH, HEIGHT = 880, 260
-LEFT, RIGHT, TOP, BOTTOM = 72, 860, 14, 226
-
-
-@dataclass(frozen=True)
-class PlotPoint:
-    label: str
-    value: float
-    verdict: Verdict
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    points: list[tuple[float, float, PlotPoint]]
-    trend: list[tuple[float, float]]  # through each label's median
-    ticks: list[tuple[float, str]]
-    first: str
-    last: str
-    box: tuple[int, ...] = (WIDTH, HEIGHT, LEFT, RIGHT, BOTTOM)
-
-
-def metric_plot(name: str, labels: Sequence[str], samples: Sequence[PlotPoint]) -> Plot | None:
-    """`labels` are the places along the axis, oldest first. None when there is nothing to draw."""
-    xs = {label: round(LEFT + (RIGHT - LEFT) * (i + 0.5) / len(labels), 1) for i, label in enumerate(labels)}
-    samples = [sample for sample in samples if sample.label in xs and math.isfinite(sample.value * 4)]
-    if not samples:
-        return None
-    ticks = _ticks(min(sample.value for sample in samples), max(sample.value for sample in samples))
-
-    def height(value: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * ((value - ticks[0]) / (ticks[-1] - ticks[0])), 1)
-
-    points = [(xs[sample.label], height(sample.value), sample) for sample in samples]
-    columns: dict[float, list[float]] = {}
-    for x, y, _ in points:
-        columns.setdefault(x, []).append(y)
-    trend = [(x, sorted(ys)[len(ys) // 2]) for x, ys in sorted(columns.items())]
-    return Plot(name, points, trend, [(height(tick), f"{tick:g}") for tick in ticks], labels[0], labels[-1])
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    """Round values that enclose the samples."""
-    rough = max((high - low) / 4, abs(high) * 1e-4, 1e-300) if high > low else max(abs(high) / 4, 1e-3)
-    unit = 10.0 ** math.floor(math.log10(rough))
-    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor >= rough)
-    return [step * index for index in range(math.ceil(low / step) - 1, math.floor(high / step) + 2)]
 
 
 _LOG_BYTES = 48_000

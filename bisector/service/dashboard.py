@@ -17,7 +17,8 @@ from bisector.model.settings import Settings
 from bisector.report.document import Code, Section, line
 from bisector.report.formats import render, write_atomically
 from bisector.report.outline import cause_section, reproduce_section
-from bisector.report.page import Plot, PlotPoint, metric_plot
+from bisector.report.page import page_environment
+from bisector.report.plot import Plot, PlotPoint, metric_plot
 from bisector.report.text import clip, one_line, web_url
 from bisector.repro import NightlyConfig
 from bisector.service.issues import fate, where
@@ -130,8 +131,6 @@ def build_site(site: Path, title: str, status: Status, store: ServiceStore) -> N
 
 class _SiteBuilder:
     def __init__(self, site: Path, title: str, status: Status, store: ServiceStore) -> None:
-        from bisector.report.page import page_environment
-
         self._site = site
         self._title = title
         self._status = status

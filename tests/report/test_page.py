@@ -3,7 +3,7 @@ import math
 import pytest
 
 from bisector.report import render, write_reports
-from bisector.report.page import BOTTOM, TOP, PlotPoint, metric_plot
+from bisector.report.plot import BOTTOM, TOP, PlotPoint, metric_plot
 from tests.support.browser import chromium, is_on_screen, visit
 from tests.support.results import ERROR, found, nightly, saturated, wordy, write_logs
 

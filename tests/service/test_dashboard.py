@@ -6,8 +6,9 @@ from bisector.model.settings import load_settings
 from bisector.report.outline import cause_in_brief
 from bisector.repro import load_config
 from bisector.service.dashboard import build_site
-from bisector.service.nightly import load_watched, read_status
+from bisector.service.nightly import read_status
 from bisector.service.store import ServiceStore
+from bisector.service.watched import load_watched
 from bisector.store import Database
 from tests.service.incidents import incident, write_history
 from tests.support.browser import chromium, is_on_screen, visit

@@ -10,7 +10,7 @@ from bisector.model.settings import load_settings
 from bisector.report.terminal import TextWriter
 from bisector.repro import Mute, load_config
 from bisector.service.mutes import hold_back
-from bisector.service.nightly import check_nightly, load_watched, read_status
+from bisector.service.nightly import check_nightly, read_status
 from bisector.service.pin import find_pins
 from bisector.service.posting import Delivery
 from bisector.service.result import NightlyResult
@@ -18,6 +18,7 @@ from bisector.service.rows import ReproRow, count_outcomes
 from bisector.service.state import ReproState
 from bisector.service.status import Status
 from bisector.service.store import ServiceStore
+from bisector.service.watched import load_watched
 from bisector.store import Database
 from tests.service.incidents import incident, nightly, write_history
 from tests.support.results import found
