@@ -17,8 +17,8 @@ from pathlib import Path
 from bisector.model.settings import load_settings
 from bisector.report import write_reports
 from bisector.repro import load_config
-from bisector.service.nightly import load_watched
 from bisector.service.store import ServiceStore
+from bisector.service.watched import load_watched
 from bisector.store import Database
 from tests.service.incidents import incident, write_history
 from tests.support.nights import TODAY

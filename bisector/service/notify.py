@@ -26,7 +26,7 @@ _TYPES = {"broken": "failure", "fixed": "success", "untested": "warning"}
 _MENTION = re.compile(r"(@|<[!#])(?=\S)")
 
 
-class Address:
+class Recipient:
     """One entry of `notify`. The URL holds tokens, so it is never shown or stored."""
 
     def __init__(self, number: int, written: str) -> None:
@@ -60,7 +60,7 @@ class Address:
 
 class Notifier:
     def __init__(self, urls: Sequence[str], *, dry_run: bool) -> None:
-        self._addresses = [Address(number, url) for number, url in enumerate(dict.fromkeys(urls), 1)]
+        self._addresses = [Recipient(number, url) for number, url in enumerate(dict.fromkeys(urls), 1)]
         self._dry_run = dry_run
         self._redactor = Redactor(secret for address in self._addresses for secret in address.secrets)
 
@@ -99,7 +99,7 @@ class Notifier:
         return _MENTION.sub("\\1\u2060", self._redactor.text(text))
 
 
-def _deliver(address: Address, message: Message, title: str, body: str) -> str | None:
+def _deliver(address: Recipient, message: Message, title: str, body: str) -> str | None:
     """Why it did not arrive, if it did not."""
     from apprise import LogCapture
 
