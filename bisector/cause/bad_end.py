@@ -93,6 +93,9 @@ def without_the_cause(
     if was_undone:
         note = f"What broke {timeline[failing].label} was undone later. Another change, by {label}, fails the same way."
         return finding.as_range(reaching=first).noting(note)
+    if last == failing and still_fails(failing):  # halving took it that undoing works there
+        label = timeline[failing].label
+        return finding.noting(f"Undoing this change is not enough: something else in {label} fails the same way.")
     if without_cause(first).patch:
         return finding.noting(f"From {label} on, undoing this change is not enough: something else fails the same way.")
     return finding.noting(f"The cause's lines were rewritten by {label}, so it is not checked against later builds.")

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.support.commits import FAIL, NATIVE, Upstream, core, git
+from tests.support.world import nightly_version
 
 SWITCHES = {
     **core("from torch import a, b", f"if a.ON and b.ON: {FAIL}"),
@@ -127,6 +128,19 @@ def test_of_two_commits_that_are_needed_together_the_later_flips(world):
     assert (culprit(result), suspects(result)[:2]) == (second, [second, first])
     assert result["cause"]["files"] == ["torch/b.py"]
     assert f"not enough alone: it needs the change to torch/a.py ({first[:12]})" in result["cause"]["summary"]
+
+
+@pytest.mark.parametrize(("second_night", "words"), [(2, "something else in {}"), (3, "From {} on, undoing")])
+def test_a_second_cause_is_dated_to_the_night_that_it_came(world, second_night, words):
+    upstream = Upstream(world, SWITCHES | core("from torch import a, b", f"if a.ON or b.ON: {FAIL}"))
+    upstream.nightly(1)
+    first = upstream.land("Turn a on", {"torch/a.py": "ON = True\n"})
+    for night in (2, 3):
+        upstream.land("Turn b on", {"torch/b.py": "ON = True\n"}) if night == second_night else upstream.routine()
+        upstream.nightly(night)
+    result = upstream.bisect(bad=3)
+    assert culprit(result) == first
+    assert words.format(nightly_version(second_night)) in " ".join(result["notes"])
 
 
 def test_the_reland_is_named_and_not_the_landing_that_was_reverted(upstream):
