@@ -49,7 +49,7 @@ class NightlyResult:
     @property
     def headline(self) -> str:
         if new := sum(row.is_new for row in self.rows):
-            return f"{new} newly broken. {count_outcomes(self.rows)}."
+            return f"{new} newly broken. In all: {count_outcomes(self.rows)}."
         is_quiet = not (any(row.was_run for row in self.rows) or why_not_current(self.rows))
         return "No new nightly. " * is_quiet + self.status.headline
 

@@ -1,4 +1,4 @@
-"""Mixtures of two environments, and the fewest packages whose move brings the failure."""
+"""Mixtures of two environments, and the fewest packages whose change causes the failure."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
