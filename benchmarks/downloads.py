@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 import psutil
 
-from benchmarks.loops import Timing, bisect_run, plain_loop, scratch
+from benchmarks.loops import Timing, bisect_run, scratch, uv_loop
 from benchmarks.replays import BusyReplay, NativeReplay
 from bisector.envs.pruning import disk_usage
 from bisector.model.events import ignore
@@ -57,7 +57,7 @@ class Replays:
         def run(server: ReplayServer) -> Timing:
             listing = server.replay.listing
             builds = {version_of(day): f"{server.files_url}/cpu/{quote(name)}" for name, day in listing.items()}
-            return plain_loop("uv", builds, load_repro("local_state_dict"))
+            return uv_loop(builds, load_repro("local_state_dict"))
 
         return self._measure(run, Replay, 60, mbit)
 

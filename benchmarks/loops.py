@@ -45,19 +45,16 @@ def scratch() -> Iterator[Path]:
         os.sync()  # or the next contender pays for these writes
 
 
-def plain_loop(installer: str, builds: dict[str, str], repro: Repro) -> Timing:
+def uv_loop(builds: dict[str, str], repro: Repro) -> Timing:
     """One venv; check both ends, then halve. `builds` maps each version, oldest first, to its requirement."""
     (stage,) = repro.stages
     versions, started, runs = list(builds), time.monotonic(), 0
     with scratch() as folder:
         python = str(folder / "venv/bin/python")
-        env = variables(UV_CACHE_DIR=str(folder / "cache"), PIP_CACHE_DIR=str(folder / "cache"), REPRO_DEVICE="cpu")
+        env = variables(UV_CACHE_DIR=str(folder / "cache"), REPRO_DEVICE="cpu")
         uv = [find_uv_bin(), "--quiet"]
-        if installer == "uv":
-            make, install = [*uv, "venv", "--python", sys.executable], [*uv, "pip", "install", "--python", python]
-        else:
-            make, install = [sys.executable, "-m", "venv"], [python, "-m", "pip", "--quiet", "install"]
-        subprocess.run([*make, str(folder / "venv")], env=env, check=True)
+        install = [*uv, "pip", "install", "--python", python]
+        subprocess.run([*uv, "venv", "--python", sys.executable, str(folder / "venv")], env=env, check=True)
         torchrun = ["-m", "torch.distributed.run", f"--nproc_per_node={stage.nproc}", "--master_addr=127.0.0.1"]
         launch = [
             python,
@@ -91,13 +88,3 @@ def bisect_run(home: Path, repro: Repro, arguments: Sequence[str]) -> Timing:
     runs = sum(not probe["cached"] for probe in result["probes"] + result["experiments"])
     functions = result["cause"]["functions"] if result["cause"] else ()
     return Timing(time.monotonic() - started, result["after"]["version"], runs, functions)
-
-
-def show(name: str, timing: Timing, baselines: dict[str, Timing]) -> None:
-    if any(baseline.first_bad != timing.first_bad for baseline in baselines.values()):
-        sys.exit(f"{name} found {timing.first_bad}, and a baseline another build.")
-    ratios = ", ".join(f"{timing.seconds / each.seconds:.2f} of {label}" for label, each in baselines.items())
-    print(f"| {name} | {timing.runs} | {timing.seconds:.1f} | {ratios} |", flush=True)
-
-
-HEADER = "| contender | runs | seconds | ratio |\n|---|---|---|---|"
