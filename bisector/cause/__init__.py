@@ -202,9 +202,7 @@ class CauseSearch:
             old, new = self.commits = self._commits_of_builds(self._repository)
             if not (old and new):
                 unknown = self._builds[self.commits.index(None)].version
-                self._notes.add(
-                    f"{unknown} does not record its commit (git_version), and none has its files: none is named."
-                )
+                self._notes.add(f"{unknown} does not record its commit, and no commit has its files, so none is named.")
                 return None
             self._history = self._repository.history(old, new)
             if not self._history.commits:

@@ -1,7 +1,15 @@
 """Searching a package other than torch, through the real command."""
 
+from contextlib import ExitStack
+from types import SimpleNamespace
+
 import pytest
 
+from bisector.git.repository import Repository
+from bisector.index.contents import WheelFiles
+from bisector.model.cancel import Cancel
+from bisector.projects.package.origin import find_origin
+from bisector.store import Database
 from tests.support.commits import git
 from tests.support.library import FAIL, SCRIPT, Library, area
 from tests.support.wheels import write_wheel
@@ -172,6 +180,17 @@ def test_walking_back_and_try_over_releases_numbered_by_the_calendar_without_tor
 def test_wrong_calls(world, arguments, code, words):
     outcome = world.bisect("run", world.repro(), *arguments)
     assert outcome.code == code and words in outcome.err
+
+
+def test_a_wheel_that_is_one_extension_module_is_placed_by_its_tag(world):
+    library = Library(world)
+    git(library.folder, "tag", "1.0", tagged := library.land("Release", {"shapes.cpp": ""}))
+    library.routine()
+    build, wheel = SimpleNamespace(package="shapes", version="1.0", date=None), {"shapes.so": "compiled"}
+    with ExitStack() as stack, Database(world.root / "db") as database:
+        files = WheelFiles(world.package("shapes", "1.0", wheel), stack)
+        repository = Repository(str(library.folder), world.root / "clones", database, Cancel())
+        assert find_origin(build, files, None, repository) == (tagged, "")
 
 
 def test_the_tags_of_another_package_in_the_repository_are_passed_over(world):

@@ -38,7 +38,8 @@ def find_origin(
         tree = repository.tree(sha)
         # A tag can be moved, and in a repository of several packages it may be another's.
         folder = _source_folders(tree, files)[0]
-        if any(folder + member in tree for member in files) and _is_alike(tree, folder, files, repository):
+        has_ours = not files or any(folder + member in tree for member in files)  # a lone extension has none
+        if has_ours and _is_alike(tree, folder, files, repository):
             return sha, folder
     for line in repository.main_lines():
         tip = repository.tree(line[0].sha)
