@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from functools import cached_property
@@ -63,16 +63,12 @@ class WheelFiles:
         labelled = (str(line).partition(",") for line in headers.get_all("Project-URL", []))
         return [*((label.strip(), url.strip()) for label, _, url in labelled), ("", str(headers.get("Home-page", "")))]
 
-    def _damage_reported(self) -> AbstractContextManager[None]:
-        return _as_damaged(str(self._file))
-
-
-@contextmanager
-def _as_damaged(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise MachineError(f"{name} is damaged ({error}). Delete it, and it will be fetched again.") from None
+    @contextmanager
+    def _damage_reported(self) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise MachineError(f"{self._file} is damaged ({error}). Delete it, and it will be fetched again.") from None
 
 
 def read_facts(path: Path, filename: str, sha256: str) -> WheelFacts:

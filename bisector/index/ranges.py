@@ -4,7 +4,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from bisector.index.contents import WheelFiles
@@ -28,8 +28,12 @@ class RangeError(MachineError):
 class WheelExcerpts(WheelFiles):
     """Nothing that is read here is checked against the wheel's SHA-256, so it is fit only to guide a search."""
 
-    def _damage_reported(self) -> AbstractContextManager[None]:
-        return _as_range_error()
+    @contextmanager
+    def _damage_reported(self) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError) as error:
+            raise RangeError(f"a part of a wheel cannot be read ({error})") from None
 
 
 def open_excerpts(
@@ -81,11 +85,3 @@ class _RemoteFile(io.RawIOBase):
                     return reply.content
             del self._urls[0]
         raise RangeError("the index does not serve parts of a wheel")
-
-
-@contextmanager
-def _as_range_error() -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError) as error:
-        raise RangeError(f"a part of a wheel cannot be read ({error})") from None
